@@ -1,0 +1,1 @@
+"""Find the covariates that change a treatment's effect."""

@@ -1,0 +1,1 @@
+"""Fitted tramdag flows to parameters; the only importer of Torch."""

@@ -1,0 +1,1 @@
+"""Analyses of fitted outcomes: scans, effect sizes, subgroups, misfit and trees."""

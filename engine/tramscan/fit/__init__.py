@@ -1,0 +1,1 @@
+"""The classical fit and its standard errors."""

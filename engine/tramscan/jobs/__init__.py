@@ -1,0 +1,1 @@
+"""Job files: their schema, their plan and their run."""

@@ -1,0 +1,59 @@
+"""The one place that sets Numba's options.
+
+Kernels are serial and release the GIL. Threads and Dask workers run them side by side, so
+no Numba threading layer is ever started, and they are safe after `fork`.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def reads(dtype: Any, dimensions: int = 1) -> types.Array:
+    """Give the type of a contiguous input. Writable arrays convert to it, so one build serves."""
+    return types.Array(dtype, dimensions, "C", readonly=True)
+
+
+def writes(dtype: Any, dimensions: int = 1) -> types.Array:
+    """Give the type of a contiguous output."""
+    return types.Array(dtype, dimensions, "C")
+
+
+def _options(reorder: bool) -> dict[str, Any]:
+    # Never fastmath=True: it would remove the NaN checks that find missing values.
+    fastmath = {"contract", "reassoc", "nsz"} if reorder else {"contract"}
+    return {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+
+
+def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Function]:
+    """Compile a function for these argument types when its module is imported.
+
+    `reorder` lets sums change their order, which a vectorised reduction needs.
+    """
+
+    def build(function: Function) -> Function:
+        compiled = numba.njit(**_options(reorder))(function)
+        if not numba.config.DISABLE_JIT:
+            try:
+                compiled.enable_caching()
+            except RuntimeError:  # No folder is writable: compile in every process.
+                pass
+            compiled.compile(arguments)
+            compiled.disable_compile()
+        return cast(Function, compiled)
+
+    return build
+
+
+def helper(*, reorder: bool = False) -> Callable[[Function], Function]:
+    """Compile a function that only kernels call, as part of its callers."""
+
+    def build(function: Function) -> Function:
+        options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_options(reorder)}
+        return cast(Function, numba.njit(**options)(function))
+
+    return build

@@ -1,0 +1,11 @@
+"""The stated limits. Input past one is refused; docs/jobs.md lists them."""
+
+CANDIDATES = 1_000_000
+COEFFICIENTS = 2_000
+OUTCOMES = 1_000
+OUTCOME_LEVELS = 500
+LEVELS = 100_000
+CLUSTERS = 5_000_000
+REPEATS = 10_000_000
+TREE_DEPTH = 8
+THREADS = 1_024

@@ -1,0 +1,1 @@
+"""Frozen parameters and their versioned, pickle-free file."""

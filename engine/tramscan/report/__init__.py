@@ -1,0 +1,1 @@
+"""Result tables to a page and its plots."""

@@ -1,0 +1,1 @@
+"""Scores and candidates to statistics, null laws and repeats. Never sees a model."""

@@ -1,0 +1,1 @@
+"""Parameters and columns to per-row scores."""

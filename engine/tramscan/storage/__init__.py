@@ -1,0 +1,1 @@
+"""Tables in as typed chunks, results out."""
