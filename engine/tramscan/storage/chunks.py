@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from tramscan.errors import InputError
+from tramscan.storage import arrays
+from tramscan.storage.columns import UNSIGNED_SHIFT, column_kind, is_number_like, unsupported
+from tramscan.storage.levels import Coded, encode, positions
+
 Value = TypeVar("Value")
+
+_FLOAT64 = pa.float64().id
 
 
 class Chunk:
@@ -26,9 +33,77 @@ class Chunk:
         return self._derived[key]
 
     def numbers(self, name: str, levels: tuple[str, ...] | None = None) -> NDArray[np.float64]:
-        """Give a column as contiguous floats, NaN where missing; with `levels`, their positions."""
-        raise NotImplementedError
+        """Give a column as contiguous floats, NaN where missing; with `levels`, their positions.
+
+        Dates, times and durations are in days. The result is shared: never write to it.
+        """
+        array = self.columns[name]
+        if levels is None:
+            return self.derived(("numbers", name), lambda: _numbers(name, array))
+        # Keeping `levels` beside the result stops its id from being used again.
+        return self.derived(
+            ("positions", name, id(levels)),
+            lambda: (positions(name, self.coded(name), levels, array.type), levels),
+        )[0]
 
     def ordering(self, name: str, levels: tuple[str, ...] | None = None) -> NDArray[Any]:
-        """Give a column as float64 (NaN: missing) or int64 (its minimum: missing), in its order."""
-        raise NotImplementedError
+        """Give a column as float64 (NaN: missing) or int64 (its minimum: missing), in its order.
+
+        Integers and times without `levels` are int64; everything else is as in `numbers`.
+        """
+        array = self.columns[name]
+        floats = levels is not None or array.type.id == _FLOAT64
+        if floats or column_kind(array.type) not in ("integer", "time"):
+            return self.numbers(name, levels)
+        return self.derived(("ordering", name), lambda: _integers(name, arrays.plain(array)))
+
+    def coded(self, name: str) -> Coded:
+        """Give a column as codes into the labels that occur in this chunk."""
+        return self.derived(("coded", name), lambda: encode(name, self.columns[name]))
+
+    def arrow(self, name: str) -> pa.Array:
+        """Give a column's own values, in the type that `Source.type` reports."""
+        return arrays.plain(self.columns[name])
+
+
+def _numbers(name: str, array: pa.Array) -> NDArray[np.float64]:
+    if array.type.id == _FLOAT64:
+        return arrays.filled(arrays.stored(array), array, np.nan)
+    kind = column_kind(array.type)
+    if kind == "unsupported":
+        raise unsupported(name, array.type)
+    if array.null_count == len(array):
+        return np.full(len(array), np.nan)
+    if kind == "text":
+        return _refuse_text(name, array)
+    array = arrays.plain(array)
+    if pa.types.is_decimal(array.type):
+        values = arrays.decimals_as_floats(array)
+    elif kind == "time":
+        values = arrays.stored(array) / float(arrays.ticks_per_day(array.type))
+    else:
+        values = arrays.stored(array).astype(np.float64, copy=False)
+    return arrays.filled(values, array, np.nan)
+
+
+def _refuse_text(name: str, array: pa.Array) -> NDArray[np.float64]:
+    labels = list(filter(None, encode(name, array).labels))
+    if not labels:
+        return np.full(len(array), np.nan)
+    word = next((label for label in labels if not is_number_like(label)), labels[0])
+    raise InputError(
+        f"Column {name!r} holds text, such as {word!r}, where numbers are needed. "
+        "Correct those cells, or give the column's `levels`."
+    )
+
+
+def _integers(name: str, array: pa.Array) -> NDArray[np.int64]:
+    values = arrays.stored(array)
+    if pa.types.is_uint64(array.type):
+        if arrays.filled(values, array, 0).max(initial=0) == 2**64 - 1:
+            raise InputError(
+                f"Column {name!r} holds {2**64 - 1}, the largest unsigned integer. "
+                "If that marks a missing value, make it null."
+            )
+        values = (values - np.uint64(UNSIGNED_SHIFT)).view(np.int64)
+    return arrays.filled(values.astype(np.int64, copy=False), array, arrays.MISSING_INTEGER)
