@@ -81,6 +81,7 @@ class Intercept:
     networks: tuple[Network, ...] = ()
     lower: float = 0.0
     upper: float = 1.0
+    bound: float = 5.0  # a spline or affine `h` sees its domain as -bound to bound
 
 
 @dataclass(frozen=True)
