@@ -5,6 +5,7 @@ no Numba threading layer is ever started, and they are safe after `fork`.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -38,10 +39,8 @@ def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Funct
     def build(function: Function) -> Function:
         compiled = numba.njit(**_options(reorder))(function)
         if not numba.config.DISABLE_JIT:
-            try:
+            with suppress(RuntimeError):  # No folder is writable: compile in every process.
                 compiled.enable_caching()
-            except RuntimeError:  # No folder is writable: compile in every process.
-                pass
             compiled.compile(arguments)
             compiled.disable_compile()
         return cast(Function, compiled)
@@ -49,11 +48,11 @@ def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Funct
     return build
 
 
-def helper(*, reorder: bool = False) -> Callable[[Function], Function]:
-    """Compile a function that only kernels call, as part of its callers."""
+def helper(*, reorder: bool = False, inline: bool = False) -> Callable[[Function], Function]:
+    """Compile a function that only kernels call; `inline` for one inside a vectorised loop."""
 
     def build(function: Function) -> Function:
         options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_options(reorder)}
-        return cast(Function, numba.njit(**options)(function))
+        return cast(Function, numba.njit(forceinline=inline, **options)(function))
 
     return build

@@ -1,0 +1,59 @@
+"""Operations that LLVM will not vectorise from a plain loop, as portable vector types.
+
+LLVM splits each vector to fit the machine, so these run on any CPU that Numba supports.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+
+def _vector_at(context: Any, builder: Any, array_type: Any, array: Any, at: Any, width: int) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    vector = ir.VectorType(context.get_data_type(array_type.dtype), width)
+    return builder.bitcast(builder.gep(data, [at]), vector.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def add_lanes(_typing: Any, target: Any, to: Any, source: Any, at: Any, width: Any) -> Any:
+    """`target.flat[to:to + width] += source.flat[at:at + width]`, for a constant `width`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        lanes, align = width.literal_value, target.dtype.bitwidth // 8
+        into = _vector_at(context, builder, target, values[0], values[1], lanes)
+        addend = _vector_at(context, builder, source, values[2], values[3], lanes)
+        add = builder.fadd if isinstance(target.dtype, types.Float) else builder.add
+        total = add(builder.load(into, align=align), builder.load(addend, align=align))
+        builder.store(total, into, align=align)
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, source, types.intp, width), generate
+
+
+@intrinsic
+def raise_pair(_typing: Any, target: Any, to: Any, _first: Any, _second: Any) -> Any:
+    """Raise the two integers at `target.flat[to]` to at least `first` and `second`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        into = _vector_at(context, builder, target, values[0], values[1], 2)
+        old = builder.load(into, align=8)
+        new = ir.Constant(old.type, ir.Undefined)
+        for lane in range(2):
+            new = builder.insert_element(new, values[2 + lane], ir.IntType(32)(lane))
+        builder.store(builder.select(builder.icmp_signed(">", new, old), new, old), into, align=8)
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, types.int64, types.int64), generate
+
+
+@intrinsic
+def float_pointer(_typing: Any, _address: Any) -> Any:
+    """Read an integer as the address of float64 values."""
+    pointer = types.CPointer(types.float64)
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    return pointer(types.int64), generate
