@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import config, float32, float64, int64, types
+from numba import float32, float64, int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ _RELU, _SIGMOID, _TANH = range(3)
 
 GROUP = 4
 # As many rows as let a group's sums fill half of the vector registers.
-_TILE = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+_WIDEST_TILE = 64
+_TILE = _WIDEST_TILE if binding.get_host_cpu_features().get("avx512f") else 16
 
 
 @intrinsic
@@ -60,14 +61,6 @@ def _sum_group(_: Any, parameters: Any, source: Any, inputs: Any, floor: Any, ta
             builder.store(value, unit(target_units, count.type(k)), align=4)
 
     return types.void(parameters, source, int64, float32, target), generate
-
-
-if config.DISABLE_JIT:
-
-    def _sum_group(parameters: Any, source: Any, inputs: Any, floor: Any, target: Any) -> None:
-        rows = parameters[: (inputs + 1) * GROUP].reshape(-1, GROUP)
-        sums = rows[:-1].T @ source[: inputs * _TILE].reshape(-1, _TILE) + rows[-1][:, None]
-        target[: GROUP * _TILE] = np.maximum(sums, floor).ravel()
 
 
 @helper()
@@ -136,7 +129,8 @@ def run_network(
             inputs, hidden = widths[layer - 1], layer < len(widths) - 1
             floor = np.float32(0 if hidden and activation == _RELU else -np.inf)
             for first in range(0, widths[layer], GROUP):
-                _sum_group(parameters[position:], source, inputs, floor, target[first * _TILE :])
+                own, sums = parameters[position:], target[first * _TILE :]
+                _sum_group(own, source, inputs, floor, sums)  # type: ignore[call-arg]
                 position += (inputs + 1) * GROUP
             if hidden and activation != _RELU:
                 base = np.float32(0.5 if activation == _SIGMOID else 0)
@@ -151,6 +145,6 @@ def run_network(
 
 def new_scratch(width: int) -> NDArray[np.float32]:
     """Give room for two layers of the widest tile, starting on a cache line."""
-    size = 2 * (width + GROUP) * 64
+    size = 2 * (width + GROUP) * _WIDEST_TILE
     room = np.zeros(size + 16, np.float32)
     return room[-room.ctypes.data % 64 // 4 :][:size]

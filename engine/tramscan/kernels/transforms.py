@@ -8,9 +8,7 @@ from numba import float64
 from numpy.typing import NDArray
 
 from tramscan.kernels.compiler import kernel, reads, writes
-
-# Nearer than this to an end of its domain, a Bernstein polynomial continues along its tangent.
-_MARGIN = 1e-6
+from tramscan.kernels.tiles import TILE, bernstein_basis, new_tile
 
 
 @kernel(reads(float64, 2), reads(float64), writes(float64))
@@ -18,20 +16,18 @@ def varying_bernstein(
     points: NDArray[np.float64], position: NDArray[np.float64], h: NDArray[np.float64]
 ) -> None:
     """Evaluate each row's own polynomial at its `position`, which is 0 to 1 over the domain."""
-    degree = len(points) - 1
-    for row in range(len(h)):
-        inside = min(max(position[row], _MARGIN), 1 - _MARGIN)
-        # Walk from the nearer end, whose basis function cannot underflow. The basis is one degree
-        # lower, which gives the slope and, by a step of de Casteljau's, the value.
-        near = min(inside, 1 - inside)
-        odds = near / (1 - near)
-        basis, level, rise = (1 - near) ** (degree - 1), 0.0, 0.0
-        for step in range(degree):
-            k = step if inside <= 0.5 else degree - 1 - step
-            level += basis * points[k, row]
-            rise += basis * (points[k + 1, row] - points[k, row])
-            basis *= odds * (degree - 1 - step) / (step + 1)
-        h[row] = level + rise * (inside + degree * (position[row] - inside))
+    size = len(points)
+    basis, slopes = new_tile(size), new_tile(size)
+    for start in range(0, len(h), TILE):
+        count = min(TILE, len(h) - start)
+        bernstein_basis(position[start:], count, size, basis, slopes)
+        total, first = h[start:], points[0, start:]
+        for i in range(count):
+            total[i] = first[i]
+        for k in range(1, size):
+            previous, point = points[k - 1, start:], points[k, start:]
+            for i in range(count):
+                total[i] += (point[i] - previous[i]) * basis[k, i]
 
 
 @kernel(reads(float64, 2), reads(float64), writes(float64))
