@@ -111,6 +111,16 @@ def test_published_schema_is_current():
     assert published == json_schema(), "docs/jobs.md says how to write it again"
 
 
+def test_the_manual_lists_every_key_and_limit():
+    manual = (DOCS / "jobs.md").read_text(encoding="utf-8")
+    groups = {"resampling": Resampling, "resources": Resources, "tree": Tree}
+    keys = [key for key in Job.model_fields if key not in groups]
+    keys += [f"{name}.{key}" for name, group in groups.items() for key in group.model_fields]
+    rows = [f"| `{key}` |" for key in keys]
+    rows += [f"| `{name}` | {most:,} |" for name, most in vars(limits).items() if name.isupper()]
+    assert [row for row in rows if row not in manual] == []
+
+
 def test_schema_accepts_what_users_type():
     validator = jsonschema.Draft202012Validator(json_schema())
     validator.check_schema(json_schema())

@@ -120,6 +120,24 @@ def test_an_unusable_folder_is_named(tmp_path):
             run(path, NEW, "new")
 
 
+def test_a_write_that_the_system_refuses_keeps_the_earlier_run(tmp_path):
+    pytest.importorskip("resource")
+    run(tmp_path, OLD, "old")
+    before = contents(tmp_path)
+    script = (
+        "import resource, sys; from tramscan.storage.results import *\n"
+        "from tramscan.storage.results_folder import ResultsFolder\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))\n"
+        "with ResultsFolder(sys.argv[1]) as folder:\n"
+        "    folder.write_tables(Results({'scan': table_from_rows('scan', [{}])}, {}))"
+    )
+    ended = subprocess.run(
+        [sys.executable, "-B", "-c", script, tmp_path], capture_output=True, text=True
+    )
+    assert f"InputError: Cannot write the results to {tmp_path}: File too large" in ended.stderr
+    assert contents(tmp_path) == before
+
+
 def test_one_writer_at_a_time_and_no_stale_lock(tmp_path):
     script = (
         "import sys; from tramscan.storage.results_folder import ResultsFolder\n"
