@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tramscan.errors import InputError
 from tramscan.storage import arrays
 from tramscan.storage.columns import UNSIGNED_SHIFT, column_kind, is_number_like, unsupported
-from tramscan.storage.levels import Coded, encode, positions
+from tramscan.storage.levels import positions, present_labels
 
 Value = TypeVar("Value")
 
@@ -43,7 +43,7 @@ class Chunk:
         # Keeping `levels` beside the result stops its id from being used again.
         return self.derived(
             ("positions", name, id(levels)),
-            lambda: (positions(name, self.coded(name), levels, array.type), levels),
+            lambda: (positions(name, array, levels), levels),
         )[0]
 
     def ordering(self, name: str, levels: tuple[str, ...] | None = None) -> NDArray[Any]:
@@ -57,9 +57,9 @@ class Chunk:
             return self.numbers(name, levels)
         return self.derived(("ordering", name), lambda: _integers(name, arrays.plain(array)))
 
-    def coded(self, name: str) -> Coded:
-        """Give a column as codes into the labels that occur in this chunk."""
-        return self.derived(("coded", name), lambda: encode(name, self.columns[name]))
+    def labels(self, name: str) -> list[str]:
+        """Give the labels of the values that occur in this chunk."""
+        return present_labels(name, self.columns[name])
 
     def arrow(self, name: str) -> pa.Array:
         """Give a column's own values, in the type that `Source.type` reports."""
@@ -87,7 +87,7 @@ def _numbers(name: str, array: pa.Array) -> NDArray[np.float64]:
 
 
 def _refuse_text(name: str, array: pa.Array) -> NDArray[np.float64]:
-    labels = list(filter(None, encode(name, array).labels))
+    labels = present_labels(name, array)
     if not labels:
         return np.full(len(array), np.nan)
     word = next((label for label in labels if not is_number_like(label)), labels[0])

@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 Kind = Literal["number", "integer", "boolean", "time", "text", "unsupported"]
 
 UNSIGNED_SHIFT = 2**63 - 1  # Moves uint64 into int64 and leaves the minimum free to mean missing.
-_NUMBER_LIKE = re.compile(r"\s*[-+\u2212]?(\d[\d.,' \u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?\s*")
+_NUMBER_LIKE = re.compile(
+    r"[-+\u2212(<>=$€£ ]*(\d[\d.,' \u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?[-)%€ ]*"
+)
+_PLAIN_NUMBER = re.compile(r"-?[0-9.]+")
+_DATE_LIKE = re.compile(r"\d{1,4}([-/ ])(\d\d?|[A-Z][a-z]{2,8})\1\d{1,4}([ T]\d\d?:\d\d.*)?")
 _FEW_NUMBERS = 12  # Up to here "0, 1, 2, 3+" is a believable set of categories.
 
 
@@ -122,7 +126,7 @@ def canonical(label: str, kind: pa.DataType) -> str:
 
 def distinct(chunk: Chunk, name: str) -> list[str]:
     """Give the labels present in a chunk, in a form that `Chunk.numbers` matches as levels."""
-    return list(dict.fromkeys(filter(None, chunk.coded(name).labels)))
+    return chunk.labels(name)
 
 
 def sorted_levels(
@@ -130,12 +134,12 @@ def sorted_levels(
 ) -> tuple[str, ...]:
     """Order a column's distinct labels: numbers and times by value, text by code point.
 
-    Text that looks like spoilt numbers is refused, unless the user called it `categorical`.
+    Text that looks like spoilt numbers or dates is refused, unless it is declared `categorical`.
     """
     kind = arrays.plain_type(arrow_type)
     ordered = sorted(set(labels))
     if pa.types.is_string(kind) and not categorical:
-        _refuse_spoilt_numbers(name, ordered)
+        _refuse_spoilt_values(name, ordered)
     elif pa.types.is_integer(kind):
         ordered.sort(key=int)
     elif column_kind(kind) == "number" or pa.types.is_duration(kind):
@@ -150,20 +154,25 @@ def is_number_like(text: str) -> bool:
     return _NUMBER_LIKE.fullmatch(text) is not None
 
 
-def _refuse_spoilt_numbers(name: str, labels: list[str]) -> None:
-    words = [label for label in labels if not is_number_like(label)]
-    numbers = len(labels) - len(words)
-    if numbers <= _FEW_NUMBERS or len(words) > max(5, numbers // 10):
-        return
+def _refuse_spoilt_values(name: str, labels: list[str]) -> None:
     remedy = f"If its {len(labels):,} values are categories, list it under `categorical`."
-    if words:
-        raise InputError(
-            f"Column {name!r} holds numbers, but also the text {listing(words, 5)}. "
-            f"Correct those cells, or empty them if they are missing. {remedy}"
-        )
-    # Digits alone are believable codes, such as "01" or postcodes.
-    if measured := [label for label in labels if not label.isdigit()]:
-        raise InputError(
-            f"Column {name!r} holds numbers written as text, such as {listing(measured[:3])}. "
-            f"Save them as numbers, with one decimal mark and no thousands separator. {remedy}"
-        )
+    for pattern, what, form in (
+        (_DATE_LIKE, "dates", "year first, as 2024-01-31"),
+        (_NUMBER_LIKE, "numbers", "as -1234.5, with no other signs or separators"),
+    ):
+        words = [label for label in labels if not pattern.fullmatch(label)]
+        values = len(labels) - len(words)
+        if values <= _FEW_NUMBERS or len(words) > max(5, values // 10):
+            continue
+        if words:
+            raise InputError(
+                f"Column {name!r} holds {what}, but also the text {listing(words, 5)}. "
+                f"Correct those cells, or empty them if they are missing. {remedy}"
+            )
+        # Digits alone are believable codes, such as "01" or postcodes.
+        if measured := [label for label in labels if not label.isdigit()]:
+            measured.sort(key=lambda label: _PLAIN_NUMBER.fullmatch(label) is not None)
+            raise InputError(
+                f"Column {name!r} holds {what} as text, such as {listing(measured[:3])}. "
+                f"Save them as {what}; in CSV, write them {form}. {remedy}"
+            )

@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,10 @@ from tramscan.storage.columns import column_kind, labels_of
 from tramscan.storage.tables import Source, common_order, repeated_column, unknown_column
 
 PIECE_ROWS = 131_072
+_ROW_NAMES = {"", "__index_level_0__", "Unnamed: 0"}
 
 # A NumPy column is strided, and is copied a chunk at a time.
-Column = pa.Array | pa.ChunkedArray | NDArray[Any]
+Column: TypeAlias = pa.Array | pa.ChunkedArray | NDArray[Any]
 
 
 class _Columns(dict[str, Column]):
@@ -181,7 +182,7 @@ def index_columns(schema: pa.Schema) -> set[str]:
         listed = (schema.pandas_metadata or {}).get("index_columns", [])
     except ValueError:  # Another program's metadata under pandas' key.
         listed = []
-    return {"", "__index_level_0__", *(name for name in listed if isinstance(name, str))}
+    return _ROW_NAMES | {name for name in listed if isinstance(name, str)}
 
 
 def open_frame(data: Any) -> Source:
@@ -191,23 +192,22 @@ def open_frame(data: Any) -> Source:
         labels = [str(label) for label in data.columns]
         return FrameSource(len(data), labels, lambda place: _from_pandas(data.iloc[:, place]))
     if polars is not None and isinstance(data, polars.DataFrame):
-        return FrameSource(len(data), data.columns, lambda place: _from_polars(data[:, place]))
+        return FrameSource(len(data), data.columns, lambda place: pa.chunked_array(data[:, place]))
     try:
-        table = data if isinstance(data, pa.Table) else pa.RecordBatchReader.from_stream(data)
-        table = table if isinstance(table, pa.Table) else table.read_all()
+        table = (
+            data
+            if isinstance(data, pa.Table)
+            else pa.RecordBatchReader.from_stream(data).read_all()
+        )
     except (TypeError, pa.ArrowException) as error:
         raise InputError(
-            f"`data` must be a data frame, an Arrow-compatible table, a path or a list of paths, "
-            f"not this {type(data).__name__} ({error})"
+            f"Cannot read the {type(data).__name__} given as `data` ({error}). Pass a data frame "
+            "(collect a lazy one first), an Arrow-compatible table, a path or a list of paths."
         ) from None
     source = FrameSource(table.num_rows, table.schema.names, table.column)
     hidden = index_columns(table.schema)
     source.names = [name for name in source.names if name not in hidden]
     return source
-
-
-def _from_polars(series: Any) -> Column:
-    return pa.chunked_array(series)
 
 
 def _from_pandas(series: Any) -> Column:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import pyarrow as pa
 from pyarrow import fs
@@ -15,9 +15,12 @@ from pyarrow import fs
 from tramscan.errors import InputError
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+# A secret may hold an unescaped slash, so the credentials end at the last "@".
+_CREDENTIALS = re.compile(r"^[^/@:]*(:.*)?@", re.DOTALL)
 _WILDCARD = re.compile(r"[*?\[]")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-_STORE_TIMEOUT = 10.0
+_CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+_STORE_TIMEOUT = 10
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,23 @@ class DataFile:
     path: str = field(repr=False)
     filesystem: fs.FileSystem = field(repr=False, compare=False)
     partitions: tuple[tuple[str, str | None], ...] = ()
+
+    @property
+    def is_local(self) -> bool:
+        """Say whether the file is on this machine's own file system."""
+        return isinstance(self.filesystem, fs.LocalFileSystem)
+
+    @property
+    def compression(self) -> str | None:
+        """Give the codec that the suffix names, in either case."""
+        return _CODECS.get(self.path.lower().rpartition(".")[2])
+
+    @property
+    def is_delimited(self) -> bool:
+        """Say whether the suffix names a text table. Every other file is taken for Parquet."""
+        name = self.path.lower()
+        name = name.rpartition(".")[0] if self.compression else name
+        return name.endswith((".csv", ".tsv", ".tab", ".txt"))
 
     def check_unchanged(self) -> None:
         """Stop if the file is no longer the one that was opened."""
@@ -68,9 +88,7 @@ def without_credentials(location: str) -> str:
     if not is_uri(location):
         return location
     scheme, _, rest = location.partition("://")
-    # A secret may hold an unescaped slash, so the credentials end at the last "@".
-    rest = re.sub(r"^[^/@:]*(:.*@|@)", "", rest, flags=re.DOTALL)
-    return f"{scheme}://{rest.partition('?')[0]}"
+    return f"{scheme}://{_CREDENTIALS.sub('', rest).partition('?')[0]}"
 
 
 def list_files(locations: Sequence[str]) -> list[DataFile]:
@@ -81,6 +99,11 @@ def list_files(locations: Sequence[str]) -> list[DataFile]:
         with reading(label, "Check the address, the permissions and the credentials."):
             found = _expand(location)
         for file in found:
+            if not file.size:
+                raise InputError(
+                    f"{file.label} has zero bytes, as when a write or a copy fails. "
+                    "Write it again, or delete it if it should hold no rows."
+                )
             if file.label in files:
                 raise InputError(f"`data` names {file.label} twice. List each file once.")
             files[file.label] = file
@@ -119,8 +142,7 @@ def _connect(location: str) -> tuple[fs.FileSystem, str, str]:
         return fs.LocalFileSystem(), path.replace(os.sep, "/"), ""
     scheme = location.partition("://")[0]
     try:
-        escaped = re.sub(r"[\[\] ]", lambda match: f"%{ord(match[0]):02X}", location)
-        filesystem, path = fs.FileSystem.from_uri(escaped)
+        filesystem, path = fs.FileSystem.from_uri(_for_arrow(location))
     except (pa.ArrowException, ValueError, ImportError):  # Its message would repeat the URI.
         raise InputError(
             f"Cannot open {without_credentials(location)}: Arrow knows no such kind of address or "
@@ -130,6 +152,24 @@ def _connect(location: str) -> tuple[fs.FileSystem, str, str]:
         filesystem = _impatient(filesystem)
     local = isinstance(filesystem, fs.LocalFileSystem)
     return filesystem, path.rstrip("/"), "" if local else f"{scheme}://"
+
+
+def _for_arrow(uri: str) -> str:
+    """Escape a URI as users type it, and add the options whose defaults would stall a job."""
+    scheme, _, rest = uri.partition("://")
+    credentials = match[0] if (match := _CREDENTIALS.match(rest)) else ""
+    path, _, query = rest.removeprefix(credentials).partition("?")
+    options = dict(parse_qsl(query))
+    if scheme in ("gs", "gcs"):
+        options.setdefault("retry_limit_seconds", str(_STORE_TIMEOUT))  # Otherwise 15 minutes.
+    elif scheme == "s3" and {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"} & os.environ.keys():
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        options.setdefault("region", region or "us-east-1")  # Amazon cannot know this bucket's.
+    else:
+        options = {}
+    query = urlencode(options) if options else query
+    address = quote(credentials, safe=":@%") + quote(path, safe="/:%")
+    return f"{scheme}://{address}{'?' if query else ''}{query}"
 
 
 def _impatient(filesystem: fs.S3FileSystem) -> fs.S3FileSystem:

@@ -1,13 +1,13 @@
 """Parquet files as one table, read a row group at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import fs
 
 from tramscan.errors import InputError
 from tramscan.storage import arrays
@@ -19,20 +19,38 @@ from tramscan.storage.partitions import partition_values
 from tramscan.storage.schemas import Layout, Schemas, enum_levels
 from tramscan.storage.tables import Source, common_order
 
-_DAMAGED = "It is damaged, incomplete or not Parquet: write it again, or leave it out of `data`."
+_REQUESTS = 16
+_DAMAGED = (
+    "It is damaged, incomplete or not Parquet (a text table must end in .csv, .tsv or .txt). "
+    "Write it again, or leave it out of `data`."
+)
 
 
 @contextmanager
 def _opened(file: DataFile) -> Iterator[tuple[pa.NativeFile, Footer]]:
     with reading(file.label, _DAMAGED):
         file.check_unchanged()
-        local = isinstance(file.filesystem, fs.LocalFileSystem)
-        with (pa.OSFile if local else file.filesystem.open_input_file)(file.path) as handle:
+        with (pa.OSFile if file.is_local else file.filesystem.open_input_file)(file.path) as handle:
             try:
                 yield handle, footers.get(file, handle)
             except (pa.ArrowException, OSError):
                 file.check_unchanged()  # The likelier cause, and the more useful message.
                 raise
+
+
+def _fresh_footer(file: DataFile) -> Footer:
+    footers.forget(file)  # Size and time cannot tell every rewrite from the cached file.
+    with _opened(file) as (_, footer):
+        return footer
+
+
+def _fresh_footers(files: Sequence[DataFile]) -> Iterator[Footer]:
+    if all(file.is_local for file in files):
+        yield from map(_fresh_footer, files)
+        return
+    with ThreadPoolExecutor(_REQUESTS) as pool:  # These threads only wait for the store.
+        for first in range(0, len(files), _REQUESTS):
+            yield from pool.map(_fresh_footer, files[first : first + _REQUESTS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,19 +137,14 @@ class ParquetSource(Source):
         self._layouts: dict[DataFile, Layout] = {}
         self.rows = 0
         self.pieces = []
-        for file, keys in zip(files, partition_values(files), strict=True):
-            self._add(file, keys)
+        described = zip(files, _fresh_footers(files), partition_values(files), strict=True)
+        for file, footer, keys in described:
+            self._add(file, footer, keys)
         self._schemas.finish()
         self.names = self._schemas.names
 
-    def _add(self, file: DataFile, keys: dict[str, pa.Array]) -> None:
-        if not file.size:
-            raise InputError(
-                f"{file.label} has zero bytes, as when a write or a copy fails. "
-                "Write it again, or delete it if it should hold no rows."
-            )
-        footers.forget(file)  # Size and time cannot tell every rewrite from the cached file.
-        with _opened(file) as (_, footer):
+    def _add(self, file: DataFile, footer: Footer, keys: dict[str, pa.Array]) -> None:
+        with reading(file.label, _DAMAGED):
             metadata = footer.metadata
             sizes = [metadata.row_group(index).num_rows for index in range(metadata.num_row_groups)]
             if min(sizes, default=0) < 0 or sum(sizes) != metadata.num_rows:

@@ -53,8 +53,7 @@ class Schemas:
     def finish(self) -> None:
         """Settle the types. Files without rows have no say, since writers guess their types."""
         layouts = list((self._with_rows or self._without_rows).values())
-        hidden = set.intersection(*(layout.hidden for layout in layouts))
-        hidden |= {"__index_level_0__"}
+        hidden = set.union(*(layout.hidden for layout in layouts))
         for name in dict.fromkeys(name for layout in layouts for name in layout.fields):
             if name not in hidden:
                 self.names.append(name)

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from tramscan.errors import InputError
@@ -18,7 +20,9 @@ __all__ = ["Piece", "Source", "open_source"]
 def open_source(data: Any, *, memory: int, text_columns: Collection[str] = ()) -> Iterator[Source]:
     """Open a frame, an Arrow-compatible table, or a path, folder, glob, URI or list of those.
 
-    `memory` bounds the reading of CSV, where `text_columns` keep their text as written.
+    `memory` bounds the reading of CSV, where `text_columns` hold levels or identifiers: they
+    are typed only if no two spellings could merge, so that "01" and "250.10" stay text.
+
     """
     if not isinstance(data, str | os.PathLike | list | tuple):
         yield open_frame(data)
@@ -26,4 +30,17 @@ def open_source(data: Any, *, memory: int, text_columns: Collection[str] = ()) -
     locations = data if isinstance(data, list | tuple) else [data]
     if not all(isinstance(item, str | os.PathLike) and os.fspath(item) for item in locations):
         raise InputError("`data` must name files, folders, patterns or URIs, or be one table.")
-    yield ParquetSource(list_files([os.fspath(item) for item in locations]))
+    files = list_files([os.fspath(item) for item in locations])
+    if not any(file.is_delimited for file in files):
+        yield ParquetSource(files)
+        return
+    from tramscan.storage.delimited import DelimitedSource  # Its sniffers take 0.1 s to import.
+
+    try:
+        folder = TemporaryDirectory(prefix="tramscan-", ignore_cleanup_errors=True)
+    except OSError as error:
+        raise InputError(
+            f"CSV needs a temporary folder, and none is writable ({error}). Set TMPDIR."
+        ) from None
+    with folder:
+        yield DelimitedSource(files, Path(folder.name), memory, frozenset(text_columns))
