@@ -1,6 +1,7 @@
 """Figures of effect sizes: the forest plot of subgroups, and the tree."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 from matplotlib.collections import LineCollection
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from tramscan.report.canvas import BAND, INK, MUTED, QUIET, RULE, WIDTH, styled
+from tramscan.report.canvas import BAND, MUTED, QUIET, RULE, WIDTH, styled
 from tramscan.report.plots import color_of
 from tramscan.report.summary import Outcome
 from tramscan.report.wording import (
@@ -51,7 +52,7 @@ def draw_forest(findings: Outcome, blocks: Sequence[tuple[Row, list[Row]]]) -> F
             y += 1.3
             title = clip(row["candidate"], 34)
             if findings.several_columns:
-                title = f"{clip(row['candidate'], 20)}, {clip(row['column'], 24)}"
+                title = f"{clip(row['candidate'], 22)}: {clip(findings.arm(row['column']), 20)}"
             write(0.012, y, title, weight="bold")
             if (average := overall.get(row["column"])) is not None:
                 averages.append([(average, y + 0.4), (average, y + len(groups) + 0.6)])
@@ -96,9 +97,14 @@ def draw_tree(findings: Outcome) -> Figure:
     nodes = {node: rows for node, rows in findings.tree.items() if rows[0]["depth"] <= DRAWN_DEPTH}
     tips = [node for node in nodes if 2 * node not in nodes]
     across = 1 + max(rows[0]["depth"] for rows in nodes.values())
-    texts = {node: _node_text(rows, 32 if across > 3 else 42) for node, rows in nodes.items()}
+    width = 26 if across > 3 else 35  # characters
+    titles = {
+        node: textwrap.wrap(clip(condition(rows[0]["condition"]), 2 * width + 10), width)
+        for node, rows in nodes.items()
+    }
+    texts = {node: _node_lines(findings, rows, width) for node, rows in nodes.items()}
     line = 0.165
-    box = line * (1.9 + max(text.count("\n") + 1 for text in texts.values()))
+    box = line * (0.9 + max(len(titles[node]) + len(texts[node]) for node in nodes))
     step, column = box + 0.12, WIDTH / max(across, 3)
     gap = 0.26
 
@@ -119,9 +125,9 @@ def draw_tree(findings: Outcome) -> Figure:
             axes.add_patch(
                 Rectangle((x, top), column - gap, box, facecolor=colors[0], edgecolor=colors[1])
             )
-            title = clip(condition(rows[0]["condition"]), 28 if across > 3 else 38)
-            axes.text(x + 0.08, top + 0.08, title, va="top", weight="bold", size=8.5, color=INK)
-            axes.text(x + 0.08, top + 0.1 + line, texts[node], va="top", size=8, linespacing=1.45)
+            for place, text in enumerate(titles[node] + texts[node]):
+                weight = "bold" if place < len(titles[node]) else "normal"
+                axes.text(x + 0.08, top + line * (place + 1.2), text, weight=weight, size=8)
             if node > 1:
                 start, bend = middle(node // 2), x - gap / 2
                 edges.append([(x - gap, start), (bend, start), (bend, y), (x, y)])
@@ -129,7 +135,7 @@ def draw_tree(findings: Outcome) -> Figure:
     return figure
 
 
-def _node_text(rows: list[Row], width: int) -> str:
+def _node_lines(findings: Outcome, rows: list[Row], width: int) -> list[str]:
     first = rows[0]
     lines = [count(first["n"], "row")]
     if not first["leaf"]:
@@ -139,6 +145,7 @@ def _node_text(rows: list[Row], width: int) -> str:
     else:
         shown = rows[:DRAWN_CONTRASTS]
         lines += [
-            f"{clip(row['column'], width - 9)}: OR {number(row['odds_ratio'])}" for row in shown
+            f"{clip(findings.arm(row['column']), width - 8)}: OR {number(row['odds_ratio'])}"
+            for row in shown
         ]
-    return "\n".join(lines)
+    return lines

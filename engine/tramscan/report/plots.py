@@ -73,7 +73,7 @@ def draw_paths(findings: Outcome, rows: Sequence[Row]) -> Figure:
             (_draw_sum if ordered else _draw_levels)(axes, findings, row, points)
             note = p_clause(row["p_value"])
             if findings.several_columns:
-                note += f", {clip(row['column'], 26)}"
+                note += f", {clip(findings.arm(row['column']), 26)}"
             x, y = (across + 0.04) / PANELS_ACROSS, (down - line) / down
             figure.text(x, y - 0.11 / down, clip(row["candidate"], 32), weight="bold", size=10)
             figure.text(x, y - 0.185 / down, note, color=MUTED, size=8)

@@ -70,6 +70,11 @@ class Outcome:
         """Say whether a score column is the treatment's, as it is unless the job picks another."""
         return column == self.treatment or column.startswith(f"{self.treatment}[")
 
+    def arm(self, column: str) -> str:
+        """Shorten a contrast, `t[drug]`, to its arm."""
+        prefix = f"{self.treatment}["
+        return column[len(prefix) : -1] if column.startswith(prefix) else column
+
     @property
     def subject(self) -> str:
         """The variable whose effect was scanned."""
