@@ -172,6 +172,7 @@ def test_splits_are_spelled_as_the_column_is(value, kind, text):
     [
         ([*map(str, range(200)), "unknown"], "'x' holds numbers, but also the text 'unknown'"),
         ([f"1,{n:03}.5" for n in range(50)], "numbers as text"),
+        ([*map(str, range(200)), "05"], "such as '05'"),
         ([f"({n})" for n in range(50)], "numbers as text"),
         ([f"{day} Jan 2024" for day in range(1, 30)], "dates as text"),
     ],

@@ -124,6 +124,7 @@ def test_any_table_is_read_back_exactly(tmp_path_factory, table, marks, index):
     assert read(path) == table
 
 
+@pytest.mark.filterwarnings("error")
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.sampled_from([*b'ab1.,;"\t\r\n \0\xff', *b"\n,1"]), max_size=40).map(bytes))
 def test_any_bytes_give_a_table_or_a_named_error(tmp_path_factory, content):

@@ -41,7 +41,7 @@ def test_ordered_factors_declare_their_levels():
     factor = pd.Categorical(["high", "low"], order, ordered=True)
     for frame in (
         pd.DataFrame({"f": factor, "g": factor.as_unordered()}),
-        pl.DataFrame(dict.fromkeys("fg", list(factor)), {"f": pl.Enum(order), "g": pl.Categorical}),
+        pl.DataFrame([list(factor)] * 2, {"f": pl.Enum(order), "g": pl.Categorical}, orient="col"),
     ):
         with open_source(frame, memory=MEMORY) as source:
             assert source.declared_levels("f") == order

@@ -169,8 +169,10 @@ def _refuse_spoilt_values(name: str, labels: list[str]) -> None:
                 f"Column {name!r} holds {what}, but also the text {listing(words, 5)}. "
                 f"Correct those cells, or empty them if they are missing. {remedy}"
             )
-        # Digits alone are believable codes, such as "01" or postcodes.
-        if measured := [label for label in labels if not label.isdigit()]:
+        # Digits alone are believable codes, unless a stray "05" has made text of a count.
+        padded = [label for label in labels if label.startswith("0") and label != "0"]
+        stray = padded if len(set(map(len, labels))) > 1 else []
+        if measured := [label for label in labels if not label.isdigit()] or stray:
             measured.sort(key=lambda label: _PLAIN_NUMBER.fullmatch(label) is not None)
             raise InputError(
                 f"Column {name!r} holds {what} as text, such as {listing(measured[:3])}. "

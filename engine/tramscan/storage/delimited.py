@@ -145,7 +145,7 @@ def _read_batches(
         block_size=max(_BLOCK_BYTES, 8 * dialect.longest_line),
         skip_rows=dialect.skipped_lines,
         column_names=places,
-        encoding=dialect.encoding.lower().removesuffix("-sig"),
+        encoding=dialect.encoding,
     )
     parse = csv.ParseOptions(
         delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=judge

@@ -43,7 +43,9 @@ def find_dialect(file: DataFile) -> Dialect:
     """Read the top of a file."""
     sample, whole = _read_top(file)
     guess = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
-    encoding = "utf-8" if guess["encoding"] in (None, "ascii") else str(guess["encoding"])
+    # Given plain "utf-8", Arrow meets bad bytes in a callback, and prints a traceback.
+    found_utf8 = guess["encoding"] in (None, "ascii", "utf-8")
+    encoding = "utf-8-sig" if found_utf8 else str(guess["encoding"])
     lines = io.StringIO(sample.decode(encoding, "replace"), newline="").readlines()
     lines = (lines if whole else lines[:-1])[:_SAMPLE_LINES]
     longest = max(map(len, lines), default=0)
