@@ -68,9 +68,10 @@ def _why_unreadable(path: str | os.PathLike[str], error: Exception) -> str:
     if isinstance(error, pickle.UnpicklingError) and (objects := _pickled_objects(path)):
         return (
             f"The checkpoint {path} needs pickle to build {listing(objects)}, and tramscan never "
-            "unpickles. A callable `input_transform` is the usual cause: use 'minmax' or "
-            "'standardize'. If you trust the file, load it with tramdag and pass the flow to "
-            "`tramscan.from_torch`, which exports every node that it can."
+            "unpickles. The usual causes are a callable `input_transform` (use 'minmax' or "
+            "'standardize') and a NumPy number in the spec (use a plain one). If you trust the "
+            "file, load it with tramdag and pass the flow to `tramscan.from_torch`, which exports "
+            "every node that it can."
         )
     return (
         f"{path} is truncated, damaged or not a tramdag checkpoint. "
