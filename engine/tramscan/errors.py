@@ -1,7 +1,8 @@
 """Exceptions that users can act on. The command line prints them and exits with 2."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class TramscanError(Exception):
@@ -21,6 +22,17 @@ class UnknownNameError(TramscanError, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would quote the whole message
+
+
+class OutcomesFailedError(TramscanError):
+    """Some outcomes of a job failed. The others' `results` were published all the same."""
+
+    def __init__(self, failed: Mapping[str, str], results: Any) -> None:
+        super().__init__(failed, results)
+        self.failed, self.results = failed, results
+
+    def __str__(self) -> str:
+        return "\n".join(f"Outcome {name!r} failed: {why}" for name, why in self.failed.items())
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

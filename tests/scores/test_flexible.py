@@ -7,7 +7,8 @@ from scipy.special import expit
 
 from tests.model.samples import sample_model
 from tramscan.errors import InputError
-from tramscan.scores.flexible import flexible_parts, needed_columns
+from tramscan.model.structure import needed_columns
+from tramscan.scores.flexible import flexible_parts
 from tramscan.storage.chunks import Chunk
 
 MODEL = sample_model()

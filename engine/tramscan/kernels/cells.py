@@ -7,7 +7,7 @@ of its rows' lanes. It is *pure* when it holds one distinct value.
 """
 
 import numpy as np
-from numba import boolean, float64, int64, uint8, uint32
+from numba import boolean, float64, int32, int64, uint8, uint32
 from numpy.typing import NDArray
 
 from tramscan.kernels.compiler import helper, kernel, reads, writes
@@ -108,7 +108,9 @@ def bin_rows(bits: Integers, floating: bool, table: Integers, shift: int, bins: 
     return codes
 
 
-@kernel(reads(int64), boolean, reads(uint32), reads(float64, 2), writes(float64, 2), writes(int64, 2))
+@kernel(
+    reads(int64), boolean, reads(uint32), reads(float64, 2), writes(float64, 2), writes(int64, 2)
+)
 def add_to_bins(
     bits: Integers, floating: bool, codes: Codes, lanes: Floats, sums: Floats, ends: Integers
 ) -> None:
@@ -212,3 +214,20 @@ def merge_cells(
                 add_lanes(out, last * width + lane, new_sums, cell * width + lane, 4)
             new += 1
     return out_low[: last + 1], out_high[: last + 1], out[: last + 1]
+
+
+@kernel(reads(int64), boolean, reads(int64), writes(int32))
+def grid_bins(bits: Integers, floating: bool, cuts: Integers, out: NDArray[np.int32]) -> None:
+    """Give each value the first of `cuts` at or above it; a missing one gets the bin after all."""
+    for i in range(bits.size):
+        key = key_of(bits[i], floating)
+        out[i] = cuts.size if key == MISSING else count_below(cuts, key)
+
+
+@kernel(reads(int32), reads(float64, 2), writes(float64, 2))
+def add_by_code(codes: NDArray[np.int32], values: Floats, sums: Floats) -> None:
+    """Add each row of `values`, whose width is a multiple of four, to its row of `sums`."""
+    width = values.shape[1]
+    for i in range(codes.size):
+        for lane in range(0, width, 4):
+            add_lanes(sums, np.int64(codes[i]) * width + lane, values, i * width + lane, 4)

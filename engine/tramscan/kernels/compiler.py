@@ -4,14 +4,36 @@ Kernels are serial and release the GIL. Threads and Dask workers run them side b
 no Numba threading layer is ever started, and they are safe after `fork`.
 """
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class _CompileNotice(event.Listener):
+    """Says once what the wait is for; a cached kernel compiles nothing, and so says nothing."""
+
+    given = False
+
+    def on_start(self, _event: event.Event) -> None:
+        if not self.given:
+            self.given = True
+            logging.getLogger("tramscan").warning(
+                "Compiling tramscan's kernels for this machine. This takes some 15 s, "
+                "and happens only once where a cache folder is writable."
+            )
+
+    def on_end(self, _event: event.Event) -> None:
+        pass
+
+
+_NOTICE = _CompileNotice()
 
 
 def reads(dtype: Any, dimensions: int = 1) -> types.Array:
@@ -41,7 +63,8 @@ def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Funct
         if not numba.config.DISABLE_JIT:
             with suppress(RuntimeError):  # No folder is writable: compile in every process.
                 compiled.enable_caching()
-            compiled.compile(arguments)
+            with event.install_listener("numba:compile", _NOTICE):
+                compiled.compile(arguments)
             compiled.disable_compile()
         return cast(Function, compiled)
 

@@ -27,7 +27,9 @@ def running_sums(sums: Floats) -> Floats:
 
 
 @kernel(reads(float64, 2), reads(float64, 2), int64, float64)
-def path_peak(sums: Floats, running: Floats, tie_lane: int, drift: float) -> tuple[float, int, Integers]:
+def path_peak(
+    sums: Floats, running: Floats, tie_lane: int, drift: float
+) -> tuple[float, int, Integers]:
     """Give the largest `|score - drift * tie_lane|` at a cell's end, and that cell.
 
     Also give the cells inside which the path might go further, judging by the positive and

@@ -7,10 +7,10 @@ depends on nothing else: not on chunks, threads, workers or how many repeats the
 import math
 
 import numpy as np
-from numba import boolean, float32, float64, int32, int64, uint64
+from numba import float32, float64, int32, int64, uint64
 from numpy.typing import NDArray
 
-from tramscan.kernels.cells import MISSING, Floats, Integers, count_below, key_of
+from tramscan.kernels.cells import Floats, Integers, count_below
 from tramscan.kernels.compiler import helper, kernel, reads, writes
 from tramscan.kernels.lanes import add_lanes
 
@@ -135,14 +135,6 @@ def _aligned(rows: int) -> Draws:
     memory = np.zeros((rows + 1) * LANES, np.int32)
     skip = np.int64(-np.int64(memory.ctypes.data) % 64) // 4
     return memory[skip : skip + rows * LANES].reshape((rows, LANES))
-
-
-@kernel(reads(int64), boolean, reads(int64), writes(int32))
-def grid_bins(bits: Integers, floating: bool, cuts: Integers, out: Draws) -> None:
-    """Give each value the first of `cuts` at or above it; a missing one gets the bin after all."""
-    for i in range(bits.size):
-        key = key_of(bits[i], floating)
-        out[i] = cuts.size if key == MISSING else count_below(cuts, key)
 
 
 @kernel(

@@ -20,6 +20,7 @@ from tramscan.model.parameters import (
     Node,
     VaryingCoefficient,
 )
+from tramscan.model.structure import needed_columns
 from tramscan.storage.chunks import Chunk
 
 if TYPE_CHECKING:
@@ -44,22 +45,6 @@ class FlexibleParts(NamedTuple):
     offset: Floats | None
     regressors: dict[str, Floats]
     intercept: Floats | None
-
-
-def needed_columns(model: Model, node: Node) -> tuple[str, ...]:
-    """Name the node, its parents, and the inputs of the propensities that center its VC terms."""
-    names = [node.name, *(name for network in node.intercept.networks for name in network.inputs)]
-    for term in node.terms:
-        if isinstance(term, LinearShift):
-            names.append(term.parent)
-            continue
-        if isinstance(term, VaryingCoefficient):
-            names.append(term.treatment)
-            if term.centered:
-                names += needed_columns(model, model.node(term.treatment))
-        if term.network is not None:
-            names += term.network.inputs
-    return tuple(dict.fromkeys(names))
 
 
 def flexible_parts(model: Model, node: Node, chunk: Chunk) -> FlexibleParts:

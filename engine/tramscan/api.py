@@ -1,0 +1,225 @@
+"""The Python functions. Each states its arguments as a job, and runs that job's own stages."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from tramscan.errors import InputError, OutcomesFailedError
+from tramscan.jobs.launch import launch
+from tramscan.jobs.load import load_job
+from tramscan.jobs.schema import Job, validated
+from tramscan.jobs.session import planned, running
+from tramscan.model.file import load_model
+from tramscan.model.parameters import Model
+from tramscan.model.structure import score_names
+from tramscan.passes.steps import checked, over_rows
+from tramscan.storage.results import Results, table_from_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tramscan.jobs.study import Study
+
+Names = str | Sequence[str]
+Levels = Mapping[str, Sequence[Any]] | None
+
+
+class Resources(TypedDict, total=False):
+    """The keys of a job's `resources`, as keyword arguments."""
+
+    threads: int | None
+    memory: int | str | None
+    scheduler: str | None
+
+
+def run_job(
+    job: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    output: str | os.PathLike[str] | None = None,
+) -> Results:
+    """Run a job file, or a mapping of the same keys, and publish its results folder.
+
+    `overrides` are `KEY=VALUE` strings. If some outcomes fail the others are published, and
+    `OutcomesFailedError` is raised with those results.
+    """
+    results = launch(load_job(job, overrides, output), progress=_is_interactive())
+    if results.run["failed"]:
+        raise OutcomesFailedError(results.run["failed"], results)
+    return results
+
+
+def fit_classical(
+    data: Any,
+    node: str,
+    *,
+    t: str,
+    covariates: Names = (),
+    kind: Literal["ordinal", "continuous"] | None = None,
+    levels: Levels = None,
+    categorical: Names = (),
+    weights: str | None = None,
+    **resources: Unpack[Resources],
+) -> Model:
+    """Fit `node` on the treatment `t` and the covariates, with linear shifts only.
+
+    The model's `convergence[node]` reports how the fit ended; one that failed raises `FitError`.
+    """
+    from tramscan.findings.analysis import fit_model
+
+    keys = {"covariates": covariates, "kind": kind, "levels": levels, "categorical": categorical}
+    job = _job(node, t, resources, weights=weights, **keys)
+    with _study(job, data, None, scanning=False) as study:
+        variables, extent = study.variables, study.passes.extent()
+        fit = fit_model(
+            checked(variables.outcomes[node]), variables.parents, study.question.weight, extent
+        )
+        return study.for_each("fit", {node: fit}, 5)[node][0]
+
+
+def node_scores(
+    model: Any, data: Any, node: str, *, levels: Levels = None, threads: int | None = None
+) -> pd.DataFrame:
+    """Give each row's score for each LS weight and VC `beta0` of `node`, as the model stands.
+
+    The result is indexed like `data`, with NaN in rows that lack the node or one of its parents.
+    """
+    import pandas as pd
+
+    from tramscan.findings.per_row import FillScores
+    from tramscan.scores.nodes import scored_node
+
+    model = _as_model(model)
+    first = score_names(model, model.node(node))[0]
+    job = _job(
+        node, "\0", {"threads": threads}, model="-", levels=levels, column=first, method="classic"
+    )
+    with (
+        planned(job, data, model, scanning=False) as ready,
+        running(ready, progress=_is_interactive()) as passes,
+    ):
+        assert ready.plan.model is not None
+        scored = scored_node(ready.plan.model, ready.plan.model.node(node))
+        filling = FillScores(scored, passes.rows)
+        with passes.stage("scores", 1):
+            passes.run(over_rows(filling), row_bytes=16 * len(scored.names))
+    index = data.index if isinstance(data, pd.DataFrame) else None
+    return pd.DataFrame(filling.scores.T, index=index, columns=scored.names, copy=False)
+
+
+def effect_modifier_scan(
+    model: Any,
+    data: Any,
+    node: str,
+    *,
+    t: str,
+    candidates: Names | None = None,
+    column: str | None = None,
+    method: Literal["calibrated", "classic"] = "calibrated",
+    categorical: Names = (),
+    levels: Levels = None,
+    alpha: float = 0.05,
+    weights: str | None = None,
+    cluster: str | None = None,
+    misfit: bool = False,
+    repeats: int = 0,
+    scheme: Literal["signflip", "permutation"] = "signflip",
+    seed: int = 0,
+    strata: str | None = None,
+    **resources: Unpack[Resources],
+) -> pd.DataFrame:
+    """Test whether the coefficient of `t` in `node` changes along each candidate.
+
+    The table is indexed by candidate, strongest first; `column` tells several contrasts apart.
+    Its `attrs` hold `global_p`, `seed`, `rows_used`, and how far a refit `moved` the coefficients.
+    """
+    from tramscan.findings.ranking import global_p
+    from tramscan.findings.tables import scan_rows
+
+    resampling = {"repeats": repeats or None, "scheme": scheme, "seed": seed, "strata": strata}
+    keys = {"candidates": candidates, "column": column, "method": method, "alpha": alpha}
+    keys |= {"categorical": categorical, "levels": levels, "weights": weights, "cluster": cluster}
+    job = _job(node, t, resources, model="-", misfit=misfit, resampling=resampling, **keys)
+    with _study(job, data, _as_model(model)) as study:
+        study.analyse(needs_fit=misfit)
+        study.scan()
+        analysis, entries = study.analyses[node], study.entries[node]
+        table = table_from_rows("scan", scan_rows(study.passes.source, node, entries))
+    frame = table.to_pandas().set_index("candidate")
+    frame.attrs = {"global_p": global_p(entries), "seed": seed, "moved": analysis.moved()}
+    frame.attrs["rows_used"] = analysis.description.rows
+    return frame
+
+
+def scan_paths(model: Any, data: Any, node: str, *, t: str, **options: Any) -> pd.DataFrame:
+    """Give the running sums of a scan, as in `paths.parquet`. `options` are keys of a job."""
+    from tramscan.findings.tables import path_rows
+
+    with _study(_job(node, t, {}, model="-", **options), data, _as_model(model)) as study:
+        study.analyse(needs_fit=False)
+        study.scan(keep_grids=True)
+        rows = path_rows(study.passes.source, node, study.entries[node])
+        return table_from_rows("paths", rows).to_pandas()
+
+
+def scan_repeats(
+    model: Any, data: Any, node: str, *, t: str, resampling: Mapping[str, Any], **options: Any
+) -> pd.DataFrame:
+    """Give every repeat's statistic, as in `repeats.parquet`. `options` are keys of a job."""
+    import pyarrow as pa
+
+    from tramscan.findings.repeat_log import SCHEMA, repeat_table
+
+    job = _job(node, t, {}, model="-", resampling={**resampling, "statistics": True}, **options)
+    tables = [SCHEMA.empty_table()]
+    with _study(job, data, _as_model(model)) as study:
+        study.analyse(needs_fit=False)
+        study.scan(lambda *found: tables.append(repeat_table(*found)))
+    return pa.concat_tables(tables).to_pandas()
+
+
+def _job(node: str, t: str, given: Mapping[str, Any], **keys: Any) -> Job:
+    """The data and the model are handed over as objects, so the job names neither."""
+    stated = {key: _plain(value) for key, value in keys.items() if value is not None}
+    return validated(
+        Job, {"data": "-", "outcome": node, "treatment": t, "resources": given, **stated}
+    )
+
+
+def _plain(value: Any) -> Any:
+    """Turn an index, an array or a NumPy number into what a job file would hold."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _as_model(model: Any) -> Model:
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, str | os.PathLike):
+        return load_model(model)
+    if not hasattr(model, "state_dict"):
+        raise InputError(
+            f"`model` must be a tramscan model, its file or a tramdag flow, not a {type(model).__name__}."
+        )
+    from tramscan.export.flows import from_torch
+
+    return from_torch(model)
+
+
+def _is_interactive() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextmanager
+def _study(job: Job, data: Any, model: Model | None, *, scanning: bool = True) -> Iterator[Study]:
+    with planned(job, data, model, scanning=scanning) as ready:
+        from tramscan.jobs.study import Study
+
+        with running(ready, progress=_is_interactive()) as passes:
+            yield Study(passes, ready.plan)

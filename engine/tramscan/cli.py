@@ -1,0 +1,170 @@
+"""The `tramscan` command. Each command imports what it needs, so that the others start quickly."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tramscan import limits
+from tramscan.errors import OutcomesFailedError, TramscanError
+
+
+class _UserError(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except TramscanError as error:
+            raise _UserError(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tramscan", prog_name="tramscan")
+def main() -> None:
+    """Find the covariates that change a treatment's effect.
+
+    \b
+    Examples:
+      tramscan simulate demo && tramscan run demo/job.yaml
+      tramscan init cohort.parquet --outcome y --treatment t > job.yaml
+      tramscan check job.yaml
+    """
+    # The job's own threads do the parallel work; this must come before NumPy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    log = logging.getLogger("tramscan")
+    log.handlers[:] = [logging.StreamHandler()]
+    log.setLevel(logging.INFO)
+
+
+def _job_options(command: Callable[..., None]) -> Callable[..., None]:
+    command = click.option(
+        "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a key of the job."
+    )(command)
+    command = click.option(
+        "--output",
+        type=click.Path(path_type=Path),
+        help="The results folder, instead of the job's.",
+    )(command)
+    return click.argument("job", type=click.Path(path_type=Path))(command)
+
+
+@main.command()
+@_job_options
+def run(job: Path, output: Path | None, overrides: tuple[str, ...]) -> None:
+    """Run a job, print its ranked table, and write its results folder.
+
+    \b
+    Examples:
+      tramscan run job.yaml
+      tramscan run job.yaml --set resampling.repeats=999 --output repeated
+    """
+    from tramscan.jobs.launch import launch
+    from tramscan.jobs.load import load_job
+    from tramscan.report.terminal import ranked_text
+
+    loaded = load_job(job, overrides, output)
+    results = launch(loaded, progress=True)
+    click.echo(ranked_text(results))
+    click.echo(f"Results are in {loaded.output}", err=True)
+    if results.run["failed"]:
+        raise OutcomesFailedError(results.run["failed"], results)
+
+
+@main.command()
+@_job_options
+def check(job: Path, output: Path | None, overrides: tuple[str, ...]) -> None:
+    """Validate a job and print its plan, computing nothing.
+
+    \b
+    Example:
+      tramscan check job.yaml --set resources.memory=2GB
+    """
+    from tramscan.jobs.load import load_job
+    from tramscan.jobs.outline import outline
+    from tramscan.jobs.session import planned
+
+    loaded = load_job(job, overrides, output)
+    with planned(loaded, loaded.data) as ready:
+        click.echo(outline(ready))
+
+
+@main.command()
+@click.argument("checkpoint", type=click.Path(path_type=Path))
+@click.argument("model", type=click.Path(path_type=Path))
+def export(checkpoint: Path, model: Path) -> None:
+    """Turn a tramdag checkpoint into a model file. Only this step needs Torch.
+
+    \b
+    Example:
+      tramscan export flow.pt stroke.model
+    """
+    from tramscan.export.flows import from_torch
+
+    exported = from_torch(checkpoint)
+    exported.save(model)
+    for name, reason in exported.refused.items():
+        click.echo(f"Node {name!r} was not exported: {reason}", err=True)
+    click.echo(f"Wrote {model} with the nodes {', '.join(map(repr, exported.nodes))}")
+
+
+@main.command()
+@click.argument("data")
+@click.option("--outcome", required=True, help="The outcome's column.")
+@click.option("--treatment", required=True, help="The treatment's column.")
+def init(data: str, outcome: str, treatment: str) -> None:
+    """Print a commented job for this data.
+
+    \b
+    Example:
+      tramscan init trial.csv --outcome death --treatment arm > job.yaml
+    """
+    from tramscan.jobs.template import job_template
+
+    click.echo(job_template(data, outcome, treatment).encode(), nl=False)
+
+
+@main.command()
+@click.argument("out", type=click.Path(path_type=Path))
+@click.option("--rows", default=20_000, show_default=True, type=click.IntRange(100, 10**11))
+@click.option(
+    "--candidates", default=20, show_default=True, type=click.IntRange(1, limits.CANDIDATES)
+)
+@click.option(
+    "--kind",
+    default="continuous",
+    show_default=True,
+    type=click.Choice(["continuous", "ordinal", "binary"]),
+    help="The outcome's kind.",
+)
+@click.option("--seed", default=0, show_default=True, type=click.IntRange(0))
+def simulate(out: Path, rows: int, candidates: int, kind: str, seed: int) -> None:
+    """Write a cohort with known modifiers, and its job file, into the folder OUT.
+
+    \b
+    Example:
+      tramscan simulate demo --rows 1000000 --candidates 100
+    """
+    from tramscan.jobs.simulation import write_simulation
+
+    job = write_simulation(out, rows, candidates, kind, seed)
+    click.echo(f"Wrote {job}. The true modifiers are x2 and x3; x1 is only prognostic.")
+
+
+@main.command()
+@click.argument("results", type=click.Path(path_type=Path))
+def report(results: Path) -> None:
+    """Redraw report.html from a results folder, without the data.
+
+    \b
+    Example:
+      tramscan report results
+    """
+    from tramscan.report.page import redraw
+
+    click.echo(f"Wrote {redraw(results)}")

@@ -1,0 +1,50 @@
+"""Every repeat's statistic as a Parquet table, written a round at a time."""
+
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tramscan.findings.ranking import Entry
+from tramscan.scan.inputs import Floats
+from tramscan.storage.arrays import from_numpy, from_texts
+
+_TEXTS = [(name, pa.string()) for name in ("outcome", "column", "candidate")]
+SCHEMA = pa.schema([*_TEXTS, ("repeat", pa.int64()), ("stat", pa.float64())])
+_BATCH_ROWS = 1 << 18
+
+
+def repeat_table(outcome: str, entries: list[Entry], first: int, statistics: Floats) -> pa.Table:
+    """Lay out tests-by-repeats statistics as one row for each; repeats count from zero."""
+    tests, repeats = statistics.shape
+    owners = from_numpy(np.repeat(np.arange(tests), repeats))
+    names = [(outcome, entry.scores.name, entry.candidate.name) for entry in entries]
+    texts = [
+        from_texts(column).cast(pa.string()).take(owners) for column in zip(*names, strict=True)
+    ]
+    numbers = np.tile(np.arange(first, first + repeats), tests), statistics.ravel()
+    return pa.Table.from_arrays([*texts, *map(from_numpy, numbers)], schema=SCHEMA)
+
+
+class RepeatLog:
+    """Call it with each round, inside a `with` block."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> Self:
+        self._file = self._path.open("wb")
+        self._writer = pq.ParquetWriter(self._file, SCHEMA)
+        return self
+
+    def __call__(self, outcome: str, entries: list[Entry], first: int, statistics: Floats) -> None:
+        step = max(1, _BATCH_ROWS // statistics.shape[1])
+        for at in range(0, len(entries), step):
+            some = slice(at, at + step)
+            self._writer.write_table(repeat_table(outcome, entries[some], first, statistics[some]))
+
+    def __exit__(self, *_: object) -> None:
+        with self._file:
+            self._writer.close()

@@ -1,0 +1,28 @@
+"""Starts a job: everything that can be refused quickly is, before any kernel loads."""
+
+from tramscan.jobs.schema import Job
+from tramscan.jobs.session import planned
+from tramscan.storage.results import Results
+from tramscan.storage.results_folder import REPORT_FILE, ResultsFolder
+
+
+def launch(job: Job, *, progress: bool) -> Results:
+    """Run a job and publish its results."""
+    with ResultsFolder(job.output, _written_names(job)) as folder, planned(job, job.data) as ready:
+        from tramscan.jobs.runner import run_planned
+
+        return run_planned(ready, folder, progress=progress)
+
+
+def _written_names(job: Job) -> list[str]:
+    """Name what this job will put into its results folder."""
+    optional = {
+        "subgroups.parquet": job.wants_subgroups,
+        "tree.parquet": job.tree is not None,
+        "repeats.parquet": job.resampling.statistics,
+        "scores": job.scores,
+        "influence": job.influence,
+        REPORT_FILE: job.report,
+    }
+    always = ["scan.parquet", "scan.csv", "coefficients.parquet", "paths.parquet", "model"]
+    return always + [name for name, wanted in optional.items() if wanted]

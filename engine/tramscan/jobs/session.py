@@ -1,0 +1,71 @@
+"""A job's table, opened and planned, with the means to pass over it. Every entry point uses one."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from tramscan.jobs.plan import Plan, make_plan, text_columns
+from tramscan.jobs.schema import Job
+from tramscan.model.file import load_model
+from tramscan.model.parameters import Model
+from tramscan.passes.budget import Budget, make_budget
+from tramscan.passes.driver import Passes
+from tramscan.passes.executors import Cluster, Threads
+from tramscan.passes.journal import Journal
+from tramscan.passes.progress import Progress
+from tramscan.storage.sources import open_source
+from tramscan.storage.tables import Source
+
+_SMALL_TABLE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Planned:
+    """An open table, and what a job will do with it."""
+
+    source: Source
+    plan: Plan
+    budget: Budget
+
+    @property
+    def is_small(self) -> bool:
+        """Whether to read the needed columns once and keep them."""
+        size = 16 * self.source.rows * len(self.plan.columns)
+        local = self.plan.job.resources.scheduler is None
+        return local and size <= min(_SMALL_TABLE_BYTES, self.budget.held // 2)
+
+
+@contextmanager
+def planned(
+    job: Job, data: Any, model: Model | None = None, *, scanning: bool = True
+) -> Iterator[Planned]:
+    """Open `data` and check the job against it. `model` takes the place of the job's file."""
+    budget = make_budget(job.resources.threads, job.resources.memory)
+    if model is None and job.model is not None:
+        model = load_model(job.model)
+    known = {name for name, v in (model.variables if model else {}).items() if v.levels}
+    with open_source(data, memory=budget.memory, text_columns=text_columns(job) | known) as source:
+        yield Planned(source, make_plan(job, source, budget, model, scanning=scanning), budget)
+
+
+@contextmanager
+def running(ready: Planned, *, progress: bool, journal: Path | None = None) -> Iterator[Passes]:
+    """Start the threads or join the cluster. Finished passes are kept in the folder `journal`."""
+    source, job, budget = ready.source, ready.plan.job, ready.budget
+    if ready.is_small or source.resident:
+        source, journal = source.load(ready.plan.columns), None
+    scheduler = job.resources.scheduler
+    executor = Cluster(budget.threads, scheduler) if scheduler else Threads(budget.threads)
+    with closing(executor):
+        kept = journal and Journal(journal, _fingerprint(job, source))
+        yield Passes(source, budget, executor, Progress(progress), kept)
+
+
+def _fingerprint(job: Job, source: Source) -> str:
+    """A pass's own parameters, the model's among them, go into the name of its entry."""
+    asked = {key: value for key, value in job.record().items() if key != "resources"}
+    return json.dumps([version("tramscan"), asked, source.inputs()], sort_keys=True, default=str)

@@ -1,0 +1,162 @@
+"""Runs computations over a table: plans each pass, maps it, and merges in row order."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import islice, pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tramscan.errors import TramscanError
+from tramscan.passes.budget import Budget
+from tramscan.passes.executors import Threads
+from tramscan.passes.journal import Journal
+from tramscan.passes.progress import Progress
+from tramscan.passes.sampling import Extent
+from tramscan.passes.steps import Answer, Reduction, Steps, checked, each
+from tramscan.passes.tasks import Task, merge
+from tramscan.storage.tables import Piece, Source
+
+Value = TypeVar("Value")
+
+BATCH_ROWS = 131_072
+_SMALLEST_BATCH = 256
+_WIDEST_WAVE = 256
+_SAMPLED_PIECES = 16
+_PAGE_BYTES = 2_500_000  # What a Parquet reader holds for each column.
+_WORTH_KEEPING_SECONDS = 0.05
+
+
+class Passes:
+    """A table, and the means to pass over it."""
+
+    def __init__(
+        self,
+        source: Source,
+        budget: Budget,
+        executor: Threads,
+        progress: Progress,
+        journal: Journal | None = None,
+    ) -> None:
+        self.source, self.budget, self.executor = source, budget, executor
+        self.progress, self._journal = progress, journal
+        self.rows = source.rows
+        self.counts = {"run": 0, "resumed": 0}
+        self._partitions = _partition(source.pieces, executor.slots * (1 if executor.local else 2))
+
+    def stage(self, name: str, reductions: int) -> AbstractContextManager[None]:
+        """Time and show a stage that expects to take this many reductions."""
+        return self.progress.stage(name, reductions * self.rows)
+
+    def extent(self, gather_rows: int = 1 << 18) -> Extent:
+        """Describe the table to a computation, which may gather this many rows in a pass."""
+        return Extent(self.rows, self.source.resident, gather_rows)
+
+    def wave_size(self, footprint: float, purpose: str) -> int:
+        """Say how many computations fit in a pass, if each has a state of `footprint` bytes."""
+        copies, pages = 1, 0
+        if not self.source.resident:
+            copies = min(len(self._partitions), self.budget.threads + 1)
+            longest = max(piece.rows for piece in self.source.pieces)
+            pages = min(16 * longest, _PAGE_BYTES)
+        self.budget.require(footprint, self.budget.states, purpose)
+        fitting = int(self.budget.states // max(copies * (footprint + pages), 1))
+        return max(1, min(fitting, _WIDEST_WAVE))
+
+    def attempt(
+        self, computations: Iterable[Steps[Value]], *, wave: int = _WIDEST_WAVE, row_bytes: int = 0
+    ) -> Iterator[Value | TramscanError]:
+        """Give each computation's result or error; `wave` of them share their passes.
+
+        `row_bytes` is what a wave derives from each row of a chunk.
+        """
+        remaining = iter(computations)
+        while sharing := list(islice(remaining, wave)):
+            steps = each(sharing, self.executor.map)
+            try:
+                reductions = next(steps)
+                while True:
+                    reductions = steps.send(self._answer(reductions, row_bytes))
+            except StopIteration as stop:
+                results = stop.value
+            yield from results
+
+    def run(self, steps: Steps[Value], *, row_bytes: int = 0) -> Value:
+        """Give one computation's result."""
+        (result,) = self.attempt([steps], row_bytes=row_bytes)
+        return checked(result)
+
+    def _answer(self, reductions: list[Reduction], row_bytes: int) -> list[Answer]:
+        answers: dict[int, Answer] = {}
+        for sampled in (True, False):
+            group = [one for one in reductions if bool(one.sample_rows) == sampled]
+            if group:
+                found = self._map(group, row_bytes) if sampled else self._resume(group, row_bytes)
+                answers.update(zip(map(id, group), found, strict=True))
+        return [answers[id(one)] for one in reductions]
+
+    def _resume(self, reductions: list[Reduction], row_bytes: int) -> Sequence[Answer]:
+        journal = self._journal if all(one.durable for one in reductions) else None
+        if journal is None:
+            self.counts["run"] += 1
+            return self._map(reductions, row_bytes)
+        entry = journal.entry(reductions)
+        if (stored := journal.read(entry)) is not None:
+            self.counts["resumed"] += 1
+            self.progress.tick(len(reductions) * self.rows)
+            return stored
+        self.counts["run"] += 1
+        started = time.perf_counter()
+        answers = self._map(reductions, row_bytes)
+        states = [answer for answer in answers if isinstance(answer, list)]
+        size = sum(array.nbytes for state in states for array in state)
+        # Writing takes about a nanosecond a byte; keep it to a tenth of what it would save.
+        worth = time.perf_counter() - started > max(_WORTH_KEEPING_SECONDS, 1e-8 * size)
+        if worth and len(states) == len(answers):
+            journal.write(entry, states)
+        return answers
+
+    def _map(self, reductions: list[Reduction], row_bytes: int) -> list[Answer]:
+        slots, resident = self.executor.slots, self.source.resident
+        columns = len({name for reduction in reductions for name in reduction.columns})
+        room = self.budget.batches // self.budget.threads // (16 * columns + row_bytes + 64)
+        batch_rows = min(BATCH_ROWS, max(room, _SMALLEST_BATCH))
+        partitions = self._partitions
+        wanted = 0 if resident else max(reduction.sample_rows for reduction in reductions)
+        if wanted:
+            pieces = self.source.pieces
+            spread = np.linspace(0, len(pieces) - 1, min(len(pieces), _SAMPLED_PIECES))
+            partitions = _partition([pieces[round(place)] for place in spread], slots)
+            batch_rows = min(batch_rows, -(-wanted // len(spread)))
+        elif resident and len(reductions) >= 2 * slots - (len(reductions) % slots == 0) * slots:
+            partitions = [self.source.pieces]  # Nothing is read twice, and no state is doubled.
+        groups = _cut(reductions, max(1, slots // len(partitions)))
+        spare = not resident and 2 * len(partitions) * len(groups) <= slots and self.executor.local
+        tasks = [Task(pieces, batch_rows, bool(wanted), spare) for pieces in partitions]
+        parts = self.executor.run(
+            [(t, group) for group in groups for t in tasks], self.progress.tick
+        )
+        answers: list[Answer] = []
+        for group in groups:
+            merged = next(parts)
+            for _ in tasks[1:]:
+                merged = list(map(merge, group, merged, next(parts)))
+            answers += merged
+        return answers
+
+
+def _cut(items: list[Any], parts: int) -> list[list[Any]]:
+    edges = [len(items) * part // parts for part in range(parts + 1)]
+    return [items[first:end] for first, end in pairwise(edges) if end > first]
+
+
+def _partition(pieces: Sequence[Piece], parts: int) -> list[Sequence[Piece]]:
+    """Cut the pieces into runs with about equally many rows."""
+    total = sum(piece.rows for piece in pieces)
+    runs: dict[int, list[Piece]] = {}
+    before = 0
+    for piece in pieces:
+        runs.setdefault((2 * before + piece.rows) * parts // (2 * total), []).append(piece)
+        before += piece.rows
+    return list(runs.values())

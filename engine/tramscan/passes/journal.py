@@ -1,0 +1,54 @@
+"""Finished passes on disk, so that a killed job resumes."""
+
+import hashlib
+import io
+import pickle
+import zipfile
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from tramscan.errors import InputError
+from tramscan.passes.steps import Reduction, State
+
+
+class Journal:
+    """States by what was asked: a pass is reused only for the same job, inputs and reductions."""
+
+    def __init__(self, folder: Path, fingerprint: str) -> None:
+        self._folder = folder
+        self._prefix = hashlib.sha256(fingerprint.encode()).hexdigest()[:16]
+        for path in folder.glob("*"):
+            if not path.name.startswith(self._prefix):
+                path.unlink()
+
+    def entry(self, reductions: Sequence[Reduction]) -> Path:
+        """Name the file of this pass. The pickle is only hashed; nothing is ever unpickled."""
+        digest = hashlib.sha256()
+        described = io.BytesIO()
+        pickle.dump(list(reductions), described)
+        digest.update(described.getbuffer())
+        return self._folder / f"{self._prefix}-{digest.hexdigest()[:32]}.npz"
+
+    def read(self, entry: Path) -> list[State] | None:
+        """Give a finished pass's states; None if there is none, or it fails its checksums."""
+        try:
+            with np.load(entry, allow_pickle=False) as stored:
+                arrays = (stored[f"arr_{index}"] for index in range(len(stored.files) - 1))
+                return [list(islice(arrays, length)) for length in stored["lengths"].tolist()]
+        except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+            return None
+
+    def write(self, entry: Path, states: Sequence[State]) -> None:
+        """Record a finished pass."""
+        arrays = [array for state in states for array in state]
+        try:
+            np.savez(entry, *arrays, lengths=np.array([len(state) for state in states]))
+        except OSError as error:
+            entry.unlink(missing_ok=True)
+            raise InputError(
+                f"Cannot write to {self._folder}: {error.strerror}. "
+                "Free some space or choose another `output`, then run the job again."
+            ) from None

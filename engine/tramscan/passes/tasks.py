@@ -1,0 +1,64 @@
+"""The unit of work that threads and Dask workers run alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+from tramscan.errors import TramscanError
+from tramscan.passes.steps import Answer, Reduction
+from tramscan.storage.chunks import Chunk
+from tramscan.storage.tables import Piece
+
+
+class Task(NamedTuple):
+    """Some reductions over consecutive pieces."""
+
+    pieces: Sequence[Piece]
+    batch_rows: int
+    heads_only: bool = False  # Read one batch of each piece, for a sample.
+    read_ahead: bool = False  # A spare thread may read the next batch meanwhile.
+
+
+def run_task(
+    task: Task, reductions: Sequence[Reduction], tick: Callable[[int], None] | None = None
+) -> list[Answer]:
+    """Give each reduction's state, or its error. A read that fails stops them all.
+
+    `tick` hears of the rows that each reduction has finished, and may raise to stop the task.
+    """
+    columns = list(dict.fromkeys(name for reduction in reductions for name in reduction.columns))
+    answers: list[Answer] = [reduction.create() for reduction in reductions]
+    chunks = (
+        chunk
+        for piece in task.pieces
+        for chunk in islice(piece.read(columns, task.batch_rows), 1 if task.heads_only else None)
+    )
+    for chunk in _read_ahead(chunks) if task.read_ahead else chunks:
+        for index, reduction in enumerate(reductions):
+            state = answers[index]
+            if isinstance(state, TramscanError):
+                continue
+            try:
+                reduction.append(state, chunk)
+            except TramscanError as error:
+                answers[index] = error
+            if tick is not None:
+                tick(0 if reduction.sample_rows else chunk.rows)
+        del chunk  # Or two batches would be alive while the next is read.
+    return answers
+
+
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = reader.submit(next, chunks, None)
+            yield chunk
+
+
+def merge(reduction: Reduction, earlier: Answer, later: Answer) -> Answer:
+    """Combine two answers; the first error wins."""
+    if isinstance(earlier, TramscanError):
+        return earlier
+    return later if isinstance(later, TramscanError) else reduction.combine(earlier, later)

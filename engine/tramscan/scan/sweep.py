@@ -1,0 +1,46 @@
+"""All scores along all candidates, in waves that fit the memory budget."""
+
+from collections.abc import Iterator, Sequence
+
+from tramscan.errors import TramscanError
+from tramscan.passes.driver import Passes
+from tramscan.passes.steps import Steps, checked, each, over_rows, together
+from tramscan.scan.cells import SORTED_ROWS, Refinement, bin_count, lay_out
+from tramscan.scan.inputs import Candidate, HeldScores, Scores
+from tramscan.scan.statistics import Test, scan_cells
+
+SCORE_ROW_BYTES = 128  # What one score column derives from a row.
+
+
+def sweep(
+    passes: Passes, scores: Sequence[Scores], candidates: Sequence[Candidate], *, deciles: bool
+) -> Iterator[list[Test | TramscanError]]:
+    """Give, for each candidate in turn, the test of each score."""
+    cell_bytes = sum(8 * (one.width + 2) for one in scores)
+    most_levels = max((len(candidate.levels or ()) for candidate in candidates), default=0)
+    cells = (
+        passes.rows if passes.rows <= SORTED_ROWS else max(bin_count(passes.rows), 3 * most_levels)
+    )
+    wave = min(
+        passes.wave_size(2 * cells * cell_bytes, "the bins of one candidate"), len(candidates)
+    )
+    extent = passes.extent(passes.budget.states // (2 * wave * cell_bytes))
+    row_bytes = SCORE_ROW_BYTES * len(scores)
+    held_bytes = passes.rows * sum(8 * one.width for one in scores)
+    if passes.executor.local and held_bytes <= passes.budget.held and len(candidates) > 1:
+        held = [HeldScores(one, passes.rows) for one in scores]
+        passes.run(together(*map(over_rows, held)), row_bytes=row_bytes)
+        for one in held:
+            one.columns = ()
+        scores, row_bytes = held, 0
+
+    def scan_candidate(candidate: Candidate) -> Steps[list[Test | TramscanError]]:
+        binning = yield from lay_out(candidate, extent, len(candidate.levels or ()))
+        scans = [
+            scan_cells(Refinement(candidate, one, binning, extent), candidate, one, deciles=deciles)
+            for one in scores
+        ]
+        return (yield from each(scans))
+
+    scans = map(scan_candidate, candidates)
+    return map(checked, passes.attempt(scans, wave=wave, row_bytes=row_bytes))

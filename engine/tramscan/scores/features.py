@@ -1,0 +1,149 @@
+"""Features: float arrays over a chunk's rows, NaN where they are missing."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from tramscan.model.parameters import Model, Node
+from tramscan.model.structure import needed_columns
+from tramscan.scan.inputs import Candidate, Floats, Integers
+from tramscan.scores.flexible import flexible_parts
+from tramscan.storage.chunks import Chunk
+
+
+class Feature(ABC):
+    """Computed once for each chunk, however many reductions use it."""
+
+    floating = True
+
+    @property
+    @abstractmethod
+    def columns(self) -> tuple[str, ...]:
+        """The columns to read."""
+
+    @abstractmethod
+    def compute(self, chunk: Chunk) -> Floats:
+        """Give the values, as a contiguous array."""
+
+    def values(self, chunk: Chunk) -> Floats:
+        """Give the values; they are shared, so never write to them."""
+        return chunk.derived(self, partial(self.compute, chunk))
+
+    def bits(self, chunk: Chunk) -> Integers:
+        """Give the values' bits, to order rows by."""
+        return self.values(chunk).view(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Column(Feature):
+    """A column's numbers, or its positions in `levels`."""
+
+    name: str
+    levels: tuple[str, ...] | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.name,)
+
+    def compute(self, chunk: Chunk) -> Floats:
+        return chunk.numbers(self.name, self.levels)
+
+
+@dataclass(frozen=True, eq=False)
+class FlexiblePart(Feature):
+    """One of a node's `FlexibleParts`: its offset, its intercept, or a VC term's regressor."""
+
+    model: Model
+    node: Node
+    part: Literal["offset", "intercept", "regressors"]
+    treatment: str = ""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return needed_columns(self.model, self.node)
+
+    def compute(self, chunk: Chunk) -> Floats:
+        parts = chunk.derived(self.node, partial(flexible_parts, self.model, self.node, chunk))
+        values = getattr(parts, self.part)
+        return values[self.treatment] if self.part == "regressors" else values
+
+
+@dataclass(frozen=True, eq=False)
+class _Derived(Feature):
+    origin: Feature
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.origin.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Hinge(_Derived):
+    """`(max(x, knot) - center) * scale`; a line where the knot is minus infinity."""
+
+    knot: float
+    center: float
+    scale: float
+
+    def compute(self, chunk: Chunk) -> Floats:
+        values = np.maximum(self.origin.values(chunk), self.knot)
+        values -= self.center
+        values *= self.scale
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(_Derived):
+    """An entry of `table` for each level."""
+
+    table: Floats
+
+    def compute(self, chunk: Chunk) -> Floats:
+        codes = np.fmax(self.origin.values(chunk), -1.0).astype(np.intp)
+        return np.append(self.table, np.nan)[codes]
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(_Derived):
+    """Some rows of a feature that has several."""
+
+    rows: Integers
+
+    def compute(self, chunk: Chunk) -> Floats:
+        return self.origin.values(chunk)[self.rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Product(_Derived):
+    """The product of two features."""
+
+    other: Feature
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.origin.columns, *self.other.columns)
+
+    def compute(self, chunk: Chunk) -> Floats:
+        return self.origin.values(chunk) * self.other.values(chunk)
+
+
+@dataclass(frozen=True, eq=False)
+class Group(Feature):
+    """The first of `keys` at or above a candidate's value picks an entry of `table`.
+
+    The table's one further entry is for missing values.
+    """
+
+    candidate: Candidate
+    keys: Integers
+    table: Floats
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.candidate.columns
+
+    def compute(self, chunk: Chunk) -> Floats:
+        return self.table.take(self.candidate.bins(chunk, self.keys))
