@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tramscan
 from tramscan.errors import InputError
 from tramscan.jobs.load import load_job
 from tramscan.jobs.template import job_template
@@ -72,6 +73,14 @@ def test_only_safe_columns_become_covariates(tmp_path):
 def test_kind_and_levels(tmp_path, values, kind, levels):
     job = printed_job(tmp_path, {**cohort(), "y": values})
     assert (job.kind, job.levels.get("y")) == (kind, levels)
+
+
+@pytest.mark.parametrize("outcome", ["y", "risk", "sex"])
+def test_the_job_runs_as_printed(tmp_path, outcome):
+    job = printed_job(tmp_path, cohort(), outcome)
+    results = tramscan.run_job(tmp_path / "job.yaml")
+    assert set(results.scan.candidate) == set(job.candidates)
+    assert results.run["outcomes"][outcome]["convergence"]["converged"]
 
 
 def test_a_few_numbers_are_arms_and_many_a_dose(tmp_path):

@@ -82,6 +82,12 @@ def test_headline_follows_the_evidence():
     assert re.search("No candidate could be tested.*too few clusters", text)
 
 
+def test_the_sides_of_a_split_name_their_levels():
+    results = example()
+    results.run["job"]["levels"] = {"age": ["50", "63", "70"]}
+    assert "for 50, 63 and 0.800 (0.615 to 1.04) for 70." in words(render_report(results))
+
+
 def test_missing_tables_and_numbers_still_give_a_page():
     results = example()
     results.run["outcomes"]["y"] |= {"convergence": None, "moved": {"age": -0.25}, "levels": None}

@@ -20,6 +20,7 @@ PANELS = 12
 FOREST_LINES = 60
 TABLE_ROWS = 600
 MOST_LEVELS = 12
+MOST_LEADS = 6  # Among thousands of candidates, most leads are chance.
 
 
 @dataclass
@@ -72,7 +73,7 @@ def redraw(folder: str | os.PathLike[str]) -> Path:
 def _subgroup_blocks(outcome: Outcome, lines: int) -> list[tuple[Row, list[Row]]]:
     """Give the strongest flagged rows with their subgroups, as far as `lines` allows."""
     blocks = []
-    for row in outcome.flagged[:lines]:
+    for row in outcome.flagged[: len(outcome.survivors) + MOST_LEADS][:lines]:
         if groups := outcome.subgroups(row, MOST_LEVELS):
             lines -= 1 + len(groups)
             if lines < 0:

@@ -126,7 +126,16 @@ class Outcome:
         if row["test"] == "cusum" and len(shown) < len(groups):
             return []  # either side's label would give the split away
         largest = sorted(range(len(shown)), key=lambda place: -shown[place]["n"])[:most]
-        return [shown[place] for place in sorted(largest)]
+        return [self._with_levels_named(row, shown[place]) for place in sorted(largest)]
+
+    def _with_levels_named(self, row: Row, group: Row) -> Row:
+        """Write "II, III" for "> I" where that is short: a reader does not know the order."""
+        levels, split = self._job["levels"].get(row["candidate"], []), row["split"]
+        if row["test"] != "cusum" or split not in levels or len(", ".join(levels)) > 40:
+            return group
+        cut = levels.index(split) + 1
+        sides = {f"<= {split}": levels[:cut], f"> {split}": levels[cut:]}
+        return {**group, "group": ", ".join(sides.get(group["group"], [group["group"]]))}
 
     def extremes(self, row: Row, most: int) -> list[Row]:
         """Give both sides of a split, or the large levels with the lowest and highest effect."""
