@@ -12,11 +12,13 @@ import pytest
 import torch
 from tramdag import CI, CS, LS, VC, CausalFlowDAG
 
-from tests.export.composed import node_scores
 from tests.export.flows import FORMULAS, OUTCOMES, cohort, flow_for, outcome_spec
 from tests.model.samples import contents
+from tramscan import effect_modifier_scan, node_scores
+from tramscan.errors import InputError
 from tramscan.export.flows import from_torch
 from tramscan.model.file import load_model
+from tramscan.model.labels import with_labels
 
 OLD = Path(__file__).with_name("tramdag_0_2_0")
 OLD_REFERENCE = json.loads((OLD / "scores.json").read_text())
@@ -42,7 +44,18 @@ def assert_same_scores(model, flow):
 @pytest.mark.parametrize("formula", FORMULAS)
 def test_every_term_with_every_transform(formula, outcome, tmp_path):
     flow = flow_for(formula, outcome)
-    assert_same_scores(exported(flow, tmp_path), flow)
+    model = exported(flow, tmp_path)
+    assert_same_scores(model, flow)
+
+    # On rows that do not suit the flow, every path would peak at its end, whatever the candidate.
+    rows = flow.sample(200, seed=3)
+    asked = {"t": "dose" if formula == "continuous VC" else "t", "candidates": ["a", "grade", "b"]}
+    expected = flow.double().effect_modifier_scan(rows, "y", **asked)
+    scan = effect_modifier_scan(model, rows, "y", method="classic", **asked)
+    assert scan["stat"].round(9).is_monotonic_decreasing
+    scan = scan.loc[expected.index]
+    assert list(scan["flag"]) == list(expected["flag"])
+    np.testing.assert_allclose(scan[["stat", "p_value"]], expected[["stat", "p_value"]], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +85,16 @@ def test_every_option_of_a_network(formula, options, tmp_path):
 def test_a_propensity_with_networks_of_its_own(treatment, tmp_path):
     flow = flow_for("centered VC", "ordinal", treatment)
     assert_same_scores(exported(flow, tmp_path), flow)
+
+
+def test_a_cohort_may_store_labels_in_place_of_codes():
+    model, rows = from_torch(flow_for("centered VC", "ordinal")), cohort(50, 4)
+    levels = {"t": ["placebo", "drug"], "grade": ["low", "mid", "high"], "y": list("DCBA")}
+    labelled = rows.assign(**{name: np.array(levels[name])[rows[name]] for name in levels})
+    scores = node_scores(with_labels(model, levels), labelled, "y")
+    pd.testing.assert_frame_equal(scores, node_scores(model, rows, "y"))
+    with pytest.raises(InputError, match=r"'grade'.*7|7.*'grade'"):
+        node_scores(model, rows.assign(grade=7), "y")
 
 
 def test_the_graph_is_kept():
@@ -134,6 +157,7 @@ def test_a_checkpoint_needs_torch_but_not_tramdag(absent, printed):
 import sys
 sys.modules[{absent!r}] = None
 from tramscan.errors import InputError
+from tramscan import effect_modifier_scan, node_scores
 from tramscan.export.flows import from_torch
 try:
     print(list(from_torch(sys.argv[1]).nodes))
