@@ -15,7 +15,7 @@ from tramscan.jobs.schema import Job, validated
 from tramscan.jobs.session import planned, running
 from tramscan.model.file import load_model
 from tramscan.model.parameters import Model
-from tramscan.model.structure import score_names
+from tramscan.model.structure import score_names_by_parent
 from tramscan.passes.steps import checked, over_rows
 from tramscan.storage.results import Results, table_from_rows
 
@@ -93,10 +93,8 @@ def node_scores(
     from tramscan.scores.nodes import scored_node
 
     model = _as_model(model)
-    first = score_names(model, model.node(node))[0]
-    job = _job(
-        node, "\0", {"threads": threads}, model="-", levels=levels, column=first, method="classic"
-    )
+    parent = next(iter(score_names_by_parent(model, model.node(node))))  # Any will do as treatment.
+    job = _job(node, parent, {"threads": threads}, model="-", levels=levels)
     with (
         planned(job, data, model, scanning=False) as ready,
         running(ready, progress=_is_interactive()) as passes,

@@ -41,7 +41,8 @@ def level_name(variable: Variable, level: int) -> str:
     return f"{variable.name}[{variable.levels[level]}]"
 
 
-def _names_by_parent(model: Model, node: Node) -> dict[str, list[str]]:
+def score_names_by_parent(model: Model, node: Node) -> dict[str, list[str]]:
+    """Name the score columns of each LS parent and VC treatment."""
     names = {}
     for term in node.terms:
         if isinstance(term, VaryingCoefficient):
@@ -50,14 +51,14 @@ def _names_by_parent(model: Model, node: Node) -> dict[str, list[str]]:
             parent = model.variables[term.parent]
             levels = range(len(parent.levels or ()))
             names[parent.name] = [level_name(parent, level) for level in levels] or [parent.name]
+    if not names:
+        raise InputError(f"Node {node.name!r} has no LS or VC term, so it has no scores.")
     return names
 
 
 def score_names(model: Model, node: Node) -> list[str]:
     """Name the score columns, reference levels included."""
-    names = [name for own in _names_by_parent(model, node).values() for name in own]
-    if not names:
-        raise InputError(f"Node {node.name!r} has no LS or VC term, so it has no scores.")
+    names = [name for own in score_names_by_parent(model, node).values() for name in own]
     if len(set(names)) < len(names):
         clash = next(name for name in names if names.count(name) > 1)
         raise InputError(f"Two coefficients would both be named {clash!r}. Rename that column.")
@@ -68,7 +69,7 @@ def scanned_columns(
     model: Model, node: Node, treatment: str, column: str | None, *, classic: bool
 ) -> list[str]:
     """Name the score columns to scan: `column`, or else the treatment's contrasts."""
-    names, by_parent = score_names(model, node), _names_by_parent(model, node)
+    names, by_parent = score_names(model, node), score_names_by_parent(model, node)
     if column is None:
         if treatment in by_parent:
             return by_parent[treatment][1:] or by_parent[treatment]

@@ -23,6 +23,7 @@ Value = TypeVar("Value")
 BATCH_ROWS = 131_072
 _SMALLEST_BATCH = 256
 _WIDEST_WAVE = 256
+_CACHED_BYTES = 5_000_000
 _SAMPLED_PIECES = 16
 _PAGE_BYTES = 2_500_000  # What a Parquet reader holds for each column.
 _WORTH_KEEPING_SECONDS = 0.05
@@ -62,6 +63,11 @@ class Passes:
             pages = min(16 * longest, _PAGE_BYTES)
         self.budget.require(footprint, self.budget.states, purpose)
         fitting = int(self.budget.states // max(copies * (footprint + pages), 1))
+        if self.source.resident and self.executor.local:
+            # With no reading to share, small waves keep their states in cache and reuse memory.
+            fitting = min(
+                fitting, max(2, int(_CACHED_BYTES // max(footprint, 1))) * self.budget.threads
+            )
         return max(1, min(fitting, _WIDEST_WAVE))
 
     def attempt(

@@ -15,6 +15,11 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
+def bits_of(keys: Integers, floating: bool) -> Integers:
+    """Give the bits of the values that keys stand for."""
+    return np.copysign(np.abs(keys).view(np.float64), keys).view(np.int64) if floating else keys
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """A column to scan along. `floating` is false for integers and times, which stay exact."""
@@ -41,9 +46,8 @@ class Candidate:
 
     def value(self, key: int) -> float | int:
         """Give the value, or the level's position, that a key stands for."""
-        if not self.floating:
-            return int(key)
-        return float(np.copysign(np.int64(abs(key)).view(np.float64), key))
+        bits = bits_of(np.array([key]), self.floating)
+        return (bits.view(np.float64) if self.floating else bits).item()
 
 
 class Scores(ABC):

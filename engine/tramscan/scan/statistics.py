@@ -9,7 +9,8 @@ import numpy as np
 from tramscan.kernels import paths
 from tramscan.kernels.cells import COUNT, SCORE, VARIANCE, walk_ties
 from tramscan.passes.steps import Reduction, State, Steps, over_rows
-from tramscan.scan.cells import Opening, Refinement
+from tramscan.scan.binning import Opening
+from tramscan.scan.cells import Refinement
 from tramscan.scan.inputs import Candidate, Floats, Integers, Scores
 from tramscan.scan.laws import ChiSquare, Kolmogorov, Law, path_law
 from tramscan.storage.chunks import Chunk

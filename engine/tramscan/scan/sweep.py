@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from tramscan.errors import TramscanError
 from tramscan.passes.driver import Passes
 from tramscan.passes.steps import Steps, checked, each, over_rows, together
-from tramscan.scan.cells import SORTED_ROWS, Refinement, bin_count, lay_out
+from tramscan.scan.binning import SORTED_ROWS, bin_count, lay_out
+from tramscan.scan.cells import Refinement
 from tramscan.scan.inputs import Candidate, HeldScores, Scores
 from tramscan.scan.statistics import Test, scan_cells
 
@@ -37,7 +38,7 @@ def sweep(
     def scan_candidate(candidate: Candidate) -> Steps[list[Test | TramscanError]]:
         binning = yield from lay_out(candidate, extent, len(candidate.levels or ()))
         scans = [
-            scan_cells(Refinement(candidate, one, binning, extent), candidate, one, deciles=deciles)
+            scan_cells(Refinement(binning, one, extent), candidate, one, deciles=deciles)
             for one in scores
         ]
         return (yield from each(scans))
