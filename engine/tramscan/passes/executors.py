@@ -1,10 +1,13 @@
 """Who runs the tasks: this process's threads, or a Dask cluster."""
 
+import logging
+import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from itertools import islice
+from contextlib import contextmanager
+from importlib.metadata import version
 from typing import Any
 
 from tramscan.errors import InputError
@@ -15,7 +18,8 @@ from tramscan.storage.locations import without_credentials
 Work = Sequence[tuple[Task, Sequence[Reduction]]]
 Tick = Callable[[int], None]
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS = 5
+_WORKER_SECONDS = 30
 
 
 class Threads:
@@ -63,66 +67,112 @@ class Cluster(Threads):
                 "resources.scheduler needs Dask. Install tramscan with its `dask` extra."
             ) from None
         self._name = f"resources.scheduler ({without_credentials(scheduler)})"
+        # In two steps, so that a client that fails can be closed. Left to the garbage collector,
+        # its finaliser can deadlock with the start of the next client.
+        self._client = Client.__new__(Client)
         try:
-            self._client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
+            Client.__init__(self._client, scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError):
+            self._client.close()
             raise InputError(
-                f"Cannot reach {self._name}: {type(error).__name__}. "
-                "Start `dask scheduler` there, or remove the key to run on this machine."
+                f"Cannot reach {self._name}. Give the address that `dask scheduler` prints, "
+                "such as tcp://HOST:8786, or remove the key to run on this machine."
             ) from None
         super().__init__(threads)
         try:
-            self.slots = self._await_workers()
-        except InputError:
+            with self._connected():
+                self.slots = self._await_workers()
+                self._require_this_version()
+        except BaseException:
             self.close()
             raise
 
-    def _await_workers(self) -> int:
-        try:
-            self._client.wait_for_workers(1, timeout=3 * _CONNECT_SECONDS)
-        except TimeoutError:
-            raise InputError(f"{self._name} has no workers. Start `dask worker`.") from None
-        return max(1, sum(self._client.nthreads().values()))
-
     def run(self, work: Work, tick: Tick) -> Iterator[list[Answer]]:
-        from dask import delayed
-        from distributed import KilledWorker
-
-        # Not scattered: the scheduler keeps a task's inputs, so they outlive a dying worker.
-        shared = {id(group): group for _, group in work}
-        inputs = {key: delayed(_Opaque(group), traverse=False) for key, group in shared.items()}
-        calls = (delayed(_run_remote)(_Opaque(task), inputs[id(group)]) for task, group in work)
-        try:
-            # A window of tasks, so that finished states do not pile up on the workers.
-            window = deque(self._client.compute(list(islice(calls, 2 * self.slots))))
+        with self._connected():
+            futures = self._submit(work)
             for task, group in work:
-                yield self._result(window.popleft())
-                window.extend(self._client.compute(list(islice(calls, 1))))
+                yield self._result(futures.popleft())  # Dropping a future frees its worker's copy.
                 tick(len(group) * sum(piece.rows for piece in task.pieces) * (not task.heads_only))
-        except (KilledWorker, CancelledError, ConnectionError, TimeoutError) as error:
-            raise InputError(
-                f"The cluster at {self._name} lost this job's tasks ({type(error).__name__}). "
-                "Check its scheduler and its workers' memory, then run the job again."
-            ) from None
-
-    def _result(self, future: Any) -> list[Answer]:
-        while True:
-            try:
-                return future.result(timeout=1)
-            except TimeoutError:
-                self._await_workers()
 
     def close(self) -> None:
         super().close()
         self._client.close()
 
+    def _submit(self, work: Work) -> deque[Any]:
+        """Send bytes, so that kernels load in a worker's task and never stall an event loop."""
+        import dask
 
-class _Opaque:
-    """Keeps Dask from looking inside a value for collections."""
+        # Not scattered: the scheduler keeps a task's inputs, so they outlive a dying worker.
+        groups = {id(group): group for _, group in work}
+        inputs = {key: dask.delayed(pickle.dumps(group)) for key, group in groups.items()}
+        remote = dask.delayed(_run_remote)
+        calls = [remote(pickle.dumps(task), inputs[id(group)]) for task, group in work]
+        # A permutation's residuals are large on purpose, and the memory budget has allowed them.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+            return deque(self._client.compute(calls, optimize_graph=False))
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def _result(self, future: Any) -> list[Answer]:
+        while True:
+            try:
+                return future.result(timeout=1)
+            except InputError as error:
+                raise InputError(
+                    f"{error} (This came from a Dask worker; each must see the data at that path.)"
+                ) from None
+            except TimeoutError:
+                self._await_workers()
+
+    def _await_workers(self) -> int:
+        """Give the number of the workers' threads, once there are any."""
+        from distributed.exceptions import WorkerStartTimeoutError
+
+        if not self._client.nthreads():
+            logging.getLogger("tramscan").warning(f"Waiting for a worker to join {self._name}.")
+            try:
+                self._client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+            except WorkerStartTimeoutError:
+                raise InputError(
+                    f"{self._name} has no workers. Start `dask worker`, then run the job again."
+                ) from None
+        return max(1, sum(self._client.nthreads().values()))
+
+    def _require_this_version(self) -> None:
+        """Another release could unpickle the same tasks and compute something else."""
+        ours = version("tramscan")
+        found = self._client.run(version, "tramscan", on_error="return")
+        found = {f"worker {address}": theirs for address, theirs in found.items()}
+        try:
+            found["scheduler"] = self._client.run_on_scheduler(version, "tramscan")
+        except ImportError:
+            found["scheduler"] = None
+        for member, theirs in found.items():
+            if theirs != ours and not isinstance(theirs, OSError):  # That worker has just left.
+                has = f"tramscan {theirs}" if isinstance(theirs, str) else "no tramscan"
+                raise InputError(
+                    f"The Dask {member} has {has}. "
+                    f"Install tramscan {ours} on the scheduler and on every worker."
+                )
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        from distributed import KilledWorker
+
+        try:
+            yield
+        except KilledWorker:
+            raise InputError(
+                f"Several workers of {self._name} died on one task. Give them more memory or "
+                "lower resources.memory, then run the job again."
+            ) from None
+        except Exception as error:
+            # A client without its scheduler fails in many ways, so ask it how it is.
+            if self._client.status == "running" and not isinstance(error, CancelledError | OSError):
+                raise
+            raise InputError(
+                f"Lost the connection to {self._name}. Start it again and rerun the job, "
+                "which picks up its finished passes."
+            ) from None
 
 
-def _run_remote(task: _Opaque, reductions: _Opaque) -> list[Answer]:
-    return run_task(task.value, reductions.value)
+def _run_remote(task: bytes, reductions: bytes) -> list[Answer]:
+    return run_task(pickle.loads(task), pickle.loads(reductions))

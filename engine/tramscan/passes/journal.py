@@ -1,12 +1,12 @@
 """Finished passes on disk, so that a killed job resumes."""
 
 import hashlib
-import io
 import pickle
 import zipfile
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -27,28 +27,31 @@ class Journal:
     def entry(self, reductions: Sequence[Reduction]) -> Path:
         """Name the file of this pass. The pickle is only hashed; nothing is ever unpickled."""
         digest = hashlib.sha256()
-        described = io.BytesIO()
-        pickle.dump(list(reductions), described)
-        digest.update(described.getbuffer())
+        # Protocol 5 hands arrays over as they lie, so a permutation's residuals are not copied.
+        pickle.dump(list(reductions), SimpleNamespace(write=digest.update), protocol=5)
         return self._folder / f"{self._prefix}-{digest.hexdigest()[:32]}.npz"
 
     def read(self, entry: Path) -> list[State] | None:
         """Give a finished pass's states; None if there is none, or it fails its checksums."""
         try:
-            with np.load(entry, allow_pickle=False) as stored:
+            with entry.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 arrays = (stored[f"arr_{index}"] for index in range(len(stored.files) - 1))
                 return [list(islice(arrays, length)) for length in stored["lengths"].tolist()]
         except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
             return None
 
     def write(self, entry: Path, states: Sequence[State]) -> None:
-        """Record a finished pass."""
+        """Record a finished pass, whole or not at all."""
         arrays = [array for state in states for array in state]
+        # After Ctrl-C NumPy closes a valid archive that lacks arrays, so it must not be the entry.
+        partial = self._folder / "partial.npz"
         try:
-            np.savez(entry, *arrays, lengths=np.array([len(state) for state in states]))
+            np.savez(partial, *arrays, lengths=np.array([len(state) for state in states]))
+            partial.replace(entry)
         except OSError as error:
-            entry.unlink(missing_ok=True)
             raise InputError(
                 f"Cannot write to {self._folder}: {error.strerror}. "
                 "Free some space or choose another `output`, then run the job again."
             ) from None
+        finally:
+            partial.unlink(missing_ok=True)
