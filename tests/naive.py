@@ -1,0 +1,281 @@
+"""Slow, obvious twins of the engine, written from the method's formulas alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special, stats
+
+EDGE = 1e-6
+
+
+def bernstein(position, points):
+    """Give `h` and its slope on the unit scale; outside it, `h` follows its tangent."""
+    degree, inside = len(points) - 1, np.clip(position, EDGE, 1 - EDGE)[:, None]
+
+    def basis(order):
+        k = np.arange(order + 1)
+        return special.comb(order, k) * inside**k * (1 - inside) ** (order - k)
+
+    slope = degree * basis(degree - 1) @ np.diff(points, axis=0)
+    return basis(degree) @ points + ((position - inside[:, 0]) * slope.T).T, slope
+
+
+def continuous_rows(position, shift, points):
+    """Give each row's log-likelihood."""
+    value, slope = bernstein(position, points)
+    return stats.logistic.logpdf(value + shift) + np.log(slope)
+
+
+def interval(levels, shift, cutpoints):
+    padded = np.concatenate([[-np.inf], cutpoints, [np.inf]])
+    return padded[levels] - shift, padded[levels + 1] - shift
+
+
+def ordinal_rows(levels, shift, cutpoints):
+    """Give each row's log-likelihood, in a form that stays exact in the tails."""
+    lower, upper = interval(levels, shift, cutpoints)
+    return special.log_expit(upper) + special.log_expit(-lower) + np.log(-np.expm1(lower - upper))
+
+
+def ordinal_latent(levels, shift, cutpoints):
+    """Give the derivative `r` and the expected information `w`."""
+    lower, upper = interval(levels, shift, cutpoints)
+    chances = np.diff(special.expit(cutpoints - shift[:, None]), prepend=0.0, append=1.0)
+    return special.expit(lower) + special.expit(upper) - 1, (1 - (chances**3).sum(axis=1)) / 3
+
+
+def continuous_latent(position, shift, points):
+    """Give the derivative `r` and the expected information `w`."""
+    derivative = 1 - 2 * special.expit(bernstein(position, points)[0] + shift)
+    return derivative, np.full(len(shift), 1 / 3)
+
+
+def jacobian(function, point, step=1e-5):
+    """Differentiate by central differences; the last axis is that of `point`."""
+    moves = step * np.eye(len(point))
+    changes = [function(point + move) - function(point - move) for move in moves]
+    return np.stack(changes, axis=-1) / (2 * step)
+
+
+def ordinal_scores(levels, regressors, parameters):
+    """Give each row's score for the cutpoints, then for the coefficients."""
+    cuts = len(parameters) - regressors.shape[1]
+    lower, upper = interval(levels, regressors @ parameters[cuts:], parameters[:cuts])
+    chance = special.expit(upper) - special.expit(lower)
+    down, up = (special.expit(end) * special.expit(-end) / chance for end in (lower, upper))
+    ends = np.eye(cuts + 1, cuts)[levels] * up[:, None]
+    ends -= np.eye(cuts + 1, cuts, -1)[levels] * down[:, None]
+    return np.hstack([ends, (down - up)[:, None] * regressors])
+
+
+class OrdinalFit(NamedTuple):
+    cutpoints: np.ndarray
+    coefficients: np.ndarray
+    errors: np.ndarray
+    influence: np.ndarray  # Rows by coefficients.
+    log_likelihood: float
+
+    def robust_errors(self, clusters=None):
+        if clusters is None:
+            return np.linalg.norm(self.influence, axis=0)
+        sums = pd.DataFrame(self.influence).groupby(np.asarray(clusters)).sum().to_numpy()
+        return np.linalg.norm(sums, axis=0) * math.sqrt(len(sums) / (len(sums) - 1))
+
+
+def fit_ordinal(outcome, regressors, weights=None):
+    """Find the root of the summed scores."""
+    levels = np.unique(outcome, return_inverse=True)[1]
+    regressors, cuts = np.asarray(regressors, float), levels.max()
+    weights = np.ones(len(levels)) if weights is None else np.asarray(weights) / np.mean(weights)
+
+    def gradient(parameters):
+        return weights @ ordinal_scores(levels, regressors, parameters)
+
+    shares = np.cumsum(np.bincount(levels, weights))[:-1] / weights.sum()
+    found = np.concatenate([special.logit(shares), np.zeros(regressors.shape[1])])
+    for _ in range(50):
+        covariance = np.linalg.inv(-jacobian(gradient, found))
+        step = covariance @ gradient(found)
+        found += step / max(1.0, np.abs(step).max())
+        if np.abs(step).max() < 1e-10:
+            break
+    else:
+        raise AssertionError("the twin's fit did not converge")
+    influence = weights[:, None] * ordinal_scores(levels, regressors, found) @ covariance
+    value = weights @ ordinal_rows(levels, regressors @ found[cuts:], found[:cuts])
+    errors = np.sqrt(np.diag(covariance))[cuts:]
+    return OrdinalFit(found[:cuts], found[cuts:], errors, influence[:, cuts:], value)
+
+
+def fit_continuous(outcome, regressors, weights=None):
+    """Give the coefficients and the log-likelihood, by a general bounded optimiser."""
+    outcome, regressors = np.asarray(outcome, float), np.asarray(regressors, float)
+    weights = np.ones(len(outcome)) if weights is None else np.asarray(weights) / np.mean(weights)
+    lower, upper = np.quantile(outcome, [0.05, 0.95]).astype(np.float32).astype(float)
+    # A first control point and 19 free increments; the outermost two pairs are equal.
+    points = np.cumsum(np.eye(20)[[0, 1, *range(1, 20), 19]], axis=0)
+    value, slope = bernstein((outcome - lower) / (upper - lower), points)
+    design, slope = np.hstack([value, regressors]), np.hstack([slope, 0 * regressors])
+
+    def loss(parameters):
+        latent, steepness = design @ parameters, np.maximum(slope @ parameters, 1e-12)
+        terms = stats.logistic.logpdf(latent) + np.log(steepness / (upper - lower))
+        gradient = (weights * np.tanh(latent / 2)) @ design - (weights / steepness) @ slope
+        return -weights @ terms / len(outcome), gradient / len(outcome)
+
+    start = np.concatenate([[-3.0], np.full(19, 0.3), np.zeros(regressors.shape[1])])
+    bounds = [(0, None) if 1 <= place < 20 else (None, None) for place in range(len(start))]
+    options = {"ftol": 1e-15, "maxiter": 2000}
+    found = optimize.minimize(loss, start, jac=True, bounds=bounds, method="SLSQP", options=options)
+    return found.x[20:], -found.fun * len(outcome)
+
+
+class Latent(NamedTuple):
+    """A node at its parameters. `regressors` leaves out the reference levels."""
+
+    r: np.ndarray
+    w: np.ndarray
+    regressors: pd.DataFrame
+    ordinal: bool
+
+
+def codes_of(column, levels):
+    return pd.Index(levels).get_indexer(column.astype(str))
+
+
+def shift_of(model, data, name):
+    """Give a node's linear shift and its regressors, reading only the model's stored numbers."""
+    shift, regressors = np.zeros(len(data)), {}
+    for term in model.nodes[name].terms:
+        column, levels = data[term.parent], model.variables[term.parent].levels
+        if levels is None:
+            regressors[term.parent] = column.to_numpy(float)
+            shift += term.weights[0] * (regressors[term.parent] - term.center)
+        else:
+            codes = codes_of(column, levels)
+            shift += term.weights[codes]
+            for code in range(1, len(levels)):
+                regressors[f"{term.parent}[{levels[code]}]"] = 1.0 * (codes == code)
+    return shift, pd.DataFrame(regressors)
+
+
+def latent(model, data, name):
+    """Evaluate a node with linear shifts on complete rows."""
+    shift, regressors = shift_of(model, data, name)
+    intercept, levels = model.nodes[name].intercept, model.variables[name].levels
+    if levels is not None:
+        found = ordinal_latent(codes_of(data[name], levels), shift, intercept.values)
+    else:
+        position = (data[name].to_numpy() - intercept.lower) / (intercept.upper - intercept.lower)
+        found = continuous_latent(position, shift, intercept.values)
+    return Latent(*found, regressors, levels is not None)
+
+
+class Scores(NamedTuple):
+    """Each row's score, variance and tie-down mass, and the part that a permutation leaves."""
+
+    score: np.ndarray
+    variance: np.ndarray
+    tie: np.ndarray
+    loading: np.ndarray
+
+
+def calibrated_scores(node, column, weights=None):
+    """Residualise the regressor `column` on the others."""
+    own = node.regressors[column].to_numpy()
+    others = np.column_stack([np.ones(len(own)), node.regressors.drop(columns=column)])
+    a = np.ones(len(own)) if weights is None else np.asarray(weights)
+    root = np.sqrt(a * node.w)
+    rest = own - others @ np.linalg.lstsq(others * root[:, None], own * root)[0]
+    score, loading = a * node.r * rest, a * np.sqrt(node.w) * rest
+    if weights is not None:
+        return Scores(score, score**2, a * node.w * rest**2, loading)
+    variance = loading**2 if node.ordinal else score**2
+    return Scores(score, variance, variance, loading)
+
+
+def ranks_of(candidate):
+    """Number the distinct values in order, with -1 for a missing one."""
+    return pd.factorize(pd.Series(candidate), sort=True)[0]
+
+
+def sums_by(ranks, values):
+    return np.bincount(ranks[ranks >= 0], values[ranks >= 0])
+
+
+class Cusum(NamedTuple):
+    stat: float
+    rank: int
+    times: np.ndarray
+    ties: np.ndarray
+    path: np.ndarray
+
+
+def cusum(scores, ranks):
+    score, variance, tie = (np.cumsum(sums_by(ranks, values)) for values in scores[:3])
+    path = (score - tie / tie[-1] * score[-1]) / math.sqrt(variance[-1])
+    best = int(np.abs(path).argmax())
+    return Cusum(abs(path[best]), best, variance / variance[-1], tie / tie[-1], path)
+
+
+def chi_square(scores, ranks):
+    score, variance, tie = (sums_by(ranks, values) for values in scores[:3])
+    common = np.sum(score * tie / variance) ** 2 / np.sum(tie**2 / variance)
+    return np.sum(score**2 / variance) - common
+
+
+def classic_statistic(score, ranks):
+    present = ranks >= 0
+    score = score[present] - (0.0 if present.all() else score[present].mean())
+    path = np.cumsum(score[np.argsort(ranks[present], kind="stable")])
+    return np.abs(path).max() / (score.std() * math.sqrt(len(score)))
+
+
+def bridge_tail(times, level, nodes=200):
+    """Give the chance that a bridge leaves the band at one of `times`, by its first exits."""
+    points, weights = special.roots_legendre(nodes)
+    points, weights = level * points, level * weights
+    places, masses, before, total = np.zeros(1), np.ones(1), 0.0, 0.0
+    for time in times[times < 1 - 1e-12]:
+        pull = (1 - time) / (1 - before)
+        means, spread = pull * places, math.sqrt((time - before) * pull)
+        exits = special.ndtr((means - level) / spread) + special.ndtr((-means - level) / spread)
+        total += masses @ exits
+        density = np.exp(-0.5 * ((points[:, None] - means) / spread) ** 2) @ masses
+        places, masses, before = points, weights * density / (spread * math.sqrt(2 * math.pi)), time
+    return total
+
+
+def simulated_peaks(times, ties, paths=100_000):
+    """Draw `max |W(time) - tie W(1)|` for a Brownian motion."""
+    steps = np.random.default_rng(0).standard_normal((paths, len(times)))
+    motion = np.cumsum(steps * np.sqrt(np.diff(times, prepend=0.0)), axis=1)
+    return np.abs(motion - ties * motion[:, -1:]).max(axis=1)
+
+
+def holm(p_values):
+    p_values = np.asarray(p_values)
+    scaled = [p * np.sum(p_values >= p) for p in p_values]
+    return np.array([min(1.0, np.max(scaled, where=p_values <= p, initial=0)) for p in p_values])
+
+
+def step_down(observed, repeats):
+    """Give Westfall and Young's p-values; `repeats` is tests by repeats, larger is stronger."""
+    raw = np.array(
+        [1 + np.sum(repeats[observed <= value].max(axis=0) >= value) for value in observed]
+    ) / (1 + repeats.shape[1])
+    return np.array([raw[observed >= value].max() for value in observed])
+
+
+def misfit_p(node, bins):
+    x = np.column_stack([np.ones(len(bins)), node.regressors])
+    member = np.eye(bins.max() + 1)[bins].T
+    cross, inverse = (member * node.w) @ x, np.linalg.inv((x.T * node.w) @ x)
+    score = member @ node.r - cross @ inverse @ x.T @ node.r
+    variance = np.diag(member @ node.w) - cross @ inverse @ cross.T
+    sizes, directions = np.linalg.eigh(variance)
+    kept = sizes > 1e-9 * node.w.sum()
+    stat = np.sum((directions[:, kept].T @ score) ** 2 / sizes[kept])
+    return stats.chi2.sf(stat, kept.sum()) if kept.any() else math.nan
