@@ -203,7 +203,8 @@ def _as_model(model: Any) -> Model:
         return load_model(model)
     if not hasattr(model, "state_dict"):
         raise InputError(
-            f"`model` must be a tramscan model, its file or a tramdag flow, not a {type(model).__name__}."
+            "`model` must be a tramscan model, its file or a tramdag flow, "
+            f"not a {type(model).__name__}."
         )
     from tramscan.export.flows import from_torch
 

@@ -8,7 +8,8 @@ import numpy as np
 from tramscan.errors import FitError, InputError
 from tramscan.fit.classical import Fit, fit_classical, fitted_node, require_arms
 from tramscan.fit.description import Description, describe
-from tramscan.fit.refit import refit, widen
+from tramscan.fit.refit import refit
+from tramscan.fit.widening import widen
 from tramscan.model.parameters import Model, Node, Variable
 from tramscan.model.structure import is_plain, modifiers_of, needed_columns, scanned_columns
 from tramscan.passes.sampling import Extent
@@ -130,7 +131,9 @@ def analyse_given(
     fit = None
     if needs_fit or not (question.classic or gram is not None):
         try:
-            start = yield from widen(model, node, given.fitted, question.treatment, extent)
+            start = yield from widen(
+                model, node, given.fitted, description, question.treatment, extent
+            )
             known = description if is_plain(node) else None
             fit = yield from refit(start, known, essential=tuple(names))
         except FitError:

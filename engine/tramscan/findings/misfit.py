@@ -20,6 +20,7 @@ from tramscan.storage.chunks import Chunk
 
 _MOST_BINS = 500
 _NO_RANK = 1e-8
+_PSEUDO_EVENTS = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,20 +61,21 @@ class _Rows:
 
 
 class _RegressorScores(Summing):
-    """The scores of the regressors by cluster, or else their cross products."""
+    """The scores of the regressors by cluster, or else their cross products and `sum (a r)^4`."""
 
     def __init__(self, rows: _Rows) -> None:
         self.rows, self.columns = rows, rows.columns
 
     def create(self) -> State:
         count, clusters = len(self.rows.forms.matrix), self.rows.clusters
-        return [np.zeros((count, len(clusters.levels) if clusters else count))]
+        return [np.zeros((count, len(clusters.levels) if clusters else count)), np.zeros(1)]
 
     def append(self, state: State, chunk: Chunk) -> None:
         latent = self.rows.forms.latent(chunk)
         scores = latent[3:] * (latent[0] * latent[2])
         if self.rows.clusters is None:
             state[0] += scores @ scores.T
+            state[1] += np.sum(np.square(np.square(scores[0])))
             return
         for sums, values in zip(state[0], scores, strict=True):
             np.add.at(sums, self.rows.groups(chunk), values)
@@ -107,7 +109,7 @@ def add_misfit(passes: Passes, analysis: Analysis, entries: Sequence[Entry]) -> 
     row_bytes = 32 * rows.width + fitted.design.row_bytes
     spread = None
     if rows.robust or clusters is not None:
-        (spread,) = passes.run(over_rows(_RegressorScores(rows)), row_bytes=row_bytes)
+        spread = passes.run(over_rows(_RegressorScores(rows)), row_bytes=row_bytes)
 
     def test(candidate: Candidate, keys: Integers) -> Steps[float]:
         sums, by_cluster = yield from over_rows(_BinSums(rows, candidate, keys))
@@ -128,7 +130,7 @@ def add_misfit(passes: Passes, analysis: Analysis, entries: Sequence[Entry]) -> 
         entry.extras["misfit_p"] = p_values.get(entry.candidate, math.nan)
 
 
-def _p_value(sums: Floats, gram: Floats, spread: Floats | None, by_cluster: Floats | None) -> float:
+def _p_value(sums: Floats, gram: Floats, spread: State | None, by_cluster: Floats | None) -> float:
     """The last bin holds the missing values, whose own effect is fitted rather than tested."""
     count = len(gram)
     cross = sums[:, 1 : 1 + count]
@@ -143,14 +145,16 @@ def _p_value(sums: Floats, gram: Floats, spread: Floats | None, by_cluster: Floa
     if not len(tested):
         return math.nan
     if by_cluster is not None and spread is not None:
-        parts = by_cluster - fitted @ spread
+        parts = by_cluster - fitted @ spread[0]
         if np.count_nonzero(by_cluster.any(axis=0)) < max(FEWEST_CLUSTERS, 2 * len(tested)):
             return math.nan
         variance = parts @ parts.T
     elif spread is not None:
         squared = sums[:, 1 + count : 1 + 2 * count]
         mixed = fitted @ squared.T
-        variance = np.diag(squared[:, 0]) - mixed - mixed.T + fitted @ spread @ fitted.T
+        # With a rare outcome a bin may have no event and so next to no variance: add part of one.
+        event = _PSEUDO_EVENTS * spread[1][0] / spread[0][0, 0]
+        variance = np.diag(squared[:, 0] + event) - mixed - mixed.T + fitted @ spread[0] @ fitted.T
     scores = tested @ sums[:, 0]  # The regressors' own scores sum to zero at the fit.
     stat = scores @ np.linalg.pinv(tested @ variance @ tested.T, hermitian=True) @ scores
     return max(float(special.chdtrc(len(tested), max(stat, 0.0))), np.finfo(float).tiny)

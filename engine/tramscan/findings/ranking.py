@@ -13,7 +13,7 @@ from tramscan.fit.uncertainty import FEWEST_CLUSTERS
 from tramscan.passes.driver import Passes
 from tramscan.scan.groups import Scheme, count_groups
 from tramscan.scan.inputs import Candidate, Floats
-from tramscan.scan.statistics import Test, holm
+from tramscan.scan.records import Test, holm
 from tramscan.scan.sweep import sweep
 from tramscan.scores.contrasts import ColumnScores
 
@@ -116,12 +116,12 @@ def _repeat(
     from tramscan.scan.resampling import resample  # Its kernels load only for jobs that repeat.
 
     ranked = tested(entries)
-    if ranked and scheme.clusters is not None:
-        if passes.run(count_groups(ranked[0].scores, scheme.clusters)) < FEWEST_CLUSTERS:
-            for entry in ranked:
-                entry.test = entry.test.untested("too few clusters")
-            return
     if not ranked:
+        return
+    clusters = scheme.clusters and passes.run(count_groups(ranked[0].scores, scheme.clusters))
+    if clusters is not None and clusters < FEWEST_CLUSTERS:
+        for entry in ranked:
+            entry.test = entry.test.untested("too few clusters")
         return
     family = [(entry.scores, entry.candidate, entry.test) for entry in ranked]
     found = resample(passes, family, scheme, record and partial(record, ranked))

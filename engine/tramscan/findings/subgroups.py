@@ -1,6 +1,7 @@
 """The treatment's effect on either side of a flagged split, or in each level."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -99,19 +100,17 @@ def _estimate(source: Source, analysis: Analysis, entry: Entry) -> Steps[list[Ro
     assert grid is not None
     split = entry.test.split
     counts = grid.counts if split is None else [split.rows, entry.test.n - split.rows]
-    if split is None or (candidate.levels is not None and grid.keys.size == 2):
+    if split is None or len(candidate.levels or ()) == 2:
         names = [label(source, candidate, key) for key in grid.keys]
     else:
         names = [f"{sign} {label(source, candidate, split.key)}" for sign in ("<=", ">")]
     found: list[Row] = [{"status": "the refit did not converge"}] * keys.size
     if analysis.fit is not None:
         groups = Group(candidate, keys, np.append(np.arange(float(keys.size)), np.nan))
-        try:
+        with suppress(FitError):
             found = yield from _group_effects(
                 analysis, analysis.fit.fitted, groups, entry.scores.name
             )
-        except FitError:
-            pass
     if split is not None:
         entry.extras |= _sides(*found)
     return [

@@ -1,6 +1,5 @@
 """Subgroup trees: scan, split on the strongest candidate, refit on each side, and go on."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -139,10 +138,11 @@ def _split(
         return float(entry.extras["p_maxt"]) if clustered else entry.p_adjusted
 
     ranked = sorted(tested(scan), key=adjusted)
-    node.decision = {
-        "status": "no modifier",
-        "p_adjusted": adjusted(ranked[0]) if ranked else math.nan,
-    }
+    if not ranked:
+        statuses = {entry.test.status for entry in scan} - {"constant", "empty"}
+        node.decision = {"status": min(statuses, default="no candidate varies")}
+        return []
+    node.decision = {"status": "no modifier", "p_adjusted": adjusted(ranked[0])}
     for entry in ranked:
         if adjusted(entry) >= alpha:
             break
@@ -191,7 +191,7 @@ def _best_threshold(source: Source, entry: Entry, smallest: int) -> Partition | 
     texts = [
         f"{candidate.name} {sign} {label(source, candidate, best.key)}" for sign in ("<=", ">")
     ]
-    if candidate.levels is not None and test.grid.keys.size == 2:
+    if len(candidate.levels or ()) == 2:
         texts = [_membership(source, candidate, [key]) for key in test.grid.keys]
     return np.array([best.key, HIGHEST_KEY]), np.array([False, True]), best.rows, texts
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -43,10 +44,8 @@ class Fit:
         return Convergence(converged, optimum.iterations, value, optimum.max_abs_score, *counts)
 
 
-def classical_design(
-    outcome: Variable, parents: Sequence[Variable], weight: Feature | None
-) -> Design:
-    """Lay out the model of `outcome`."""
+def coefficient_count(parents: Sequence[Variable]) -> int:
+    """Count the coefficients of these parents, and refuse too many."""
     counts = {parent.name: len(parent.levels) - 1 if parent.levels else 1 for parent in parents}
     if sum(counts.values()) > limits.COEFFICIENTS:
         widest = max(counts, key=counts.__getitem__)
@@ -55,6 +54,13 @@ def classical_design(
             f"them for {widest!r}; the limit is {limits.COEFFICIENTS:,}. "
             "Use fewer covariates, or merge levels."
         )
+    return sum(counts.values())
+
+
+def classical_design(
+    outcome: Variable, parents: Sequence[Variable], weight: Feature | None
+) -> Design:
+    """Lay out the model of `outcome`."""
     regressors = tuple(regressor for parent in parents for regressor in linear_regressors(parent))
     ordinal = outcome.levels is not None
     size = starts.CONTROL_POINTS if outcome.levels is None else max(len(outcome.levels) - 1, 1)
@@ -78,10 +84,15 @@ def fit_classical(
     unfitted = Fitted(description.standardised(design), np.zeros(design.width))
     design = starts.without_empty_levels(unfitted, description).design
     design = design.with_regressors(_estimable(design, description, parents))
-    start = yield from starts.sample_start(starts.marginal_start(design, description), extent)
     arms = tuple(r.name for r in design.regressors if r.parent == parents[0].name)
-    tolerance = starts.tolerance_for(description.rows)
-    optimum = yield from maximise(start, description.rows, tolerance=tolerance, last=arms)
+    rows, start = description.rows, starts.marginal_start(design, description)
+    climb = partial(maximise, rows=rows, tolerance=starts.tolerance_for(rows), last=arms)
+    optimum = None
+    if (warm := (yield from starts.sample_start(start, extent))) is not None:
+        # The heads of a sorted file's row groups can be a very poor sample.
+        optimum = yield from climb(warm, furthest=0.2 * rows**0.5, most_passes=10)
+    if optimum is None or optimum.aliased or not optimum.converged:
+        optimum = yield from climb(start)
     if optimum.aliased:
         raise _collinear([design.regressors[place].name for place in optimum.aliased], arms)
     require_convergence(optimum)

@@ -66,11 +66,13 @@ def maximise(
     last: tuple[str, ...] = (),
     ridge: Floats | None = None,
     most_passes: int = MOST_PASSES,
+    furthest: float = math.inf,
 ) -> Steps[Optimum]:
     """Climb until a step moves the latent by less than `tolerance`, and take that step too.
 
     The error that remains is about its square. The terms `last` are the last to be kept among
-    aliased ones. `ridge` pulls each regressor's coefficient towards its start.
+    aliased ones. `ridge` pulls each regressor's coefficient towards its start. It gives up at once
+    if the start is more than `furthest` standard errors away.
     """
     design = start.design
     penalty = np.concatenate([np.zeros(design.size), np.zeros(0) if ridge is None else ridge])
@@ -89,10 +91,13 @@ def maximise(
     aliased, metric = _aliased(design, information, last)
     basis, bounded = _free_basis(design, aliased)
     firsts = basis.argmax(axis=0)
+    # An end slope of `h` that touched zero would take a pass for each doubling to come back.
+    reach = np.where((firsts == 1) | (firsts >= design.size - 2), 0.99, 1.0)
     passes, iterations, stalls, size, distance = 1, 0, 0, math.inf, math.nan
     while True:
         slope, curve = basis.T @ gradient, basis.T @ information @ basis
-        move, free = _bounded_step(curve, slope, np.where(bounded, -parameters[firsts], -np.inf))
+        floor = np.where(bounded, -reach * parameters[firsts], -np.inf)
+        move, free = _bounded_step(curve, slope, floor)
         step, gain = basis @ move, float(slope @ move)
         distance = math.sqrt(abs(gain)) if iterations == 0 else distance
         before, size = size, math.sqrt(abs(step @ metric @ step))
@@ -103,10 +108,11 @@ def maximise(
         converged |= gain < 1e-16 * rows and 0.3 * before < size < 1e-5  # Only rounding is left.
         if converged:
             parameters, value = parameters + step, value + 0.5 * gain
-        unbounded = stalls == 3 or parameters @ metric @ parameters > 1e12
-        if converged or unbounded:
+        latent = math.sqrt(abs(parameters @ metric @ parameters))
+        unbounded = stalls == 3 or latent > 1e6
+        if converged or unbounded or distance > furthest:
             break
-        length, trial = min(1.0, _LONGEST_STEP / size), None
+        length, trial = min(1.0, max(_LONGEST_STEP, latent) / size), None
         while passes < most_passes and trial is None:
             trial = yield from evaluate(parameters + length * step)
             passes += 1

@@ -12,7 +12,7 @@ from tramscan.passes.sampling import Extent, sample
 from tramscan.passes.steps import Steps, locally
 from tramscan.scan.inputs import Floats
 from tramscan.scores.design import Design, Fitted
-from tramscan.scores.features import Lookup, Selection
+from tramscan.scores.features import Lookup
 from tramscan.storage.chunks import Chunk
 
 CONTROL_POINTS = 22
@@ -72,7 +72,6 @@ def without_empty_levels(fitted: Fitted, description: Description) -> Fitted:
         design,
         outcome=Lookup(design.outcome, np.maximum(np.cumsum(present) - 1.0, 0.0)),
         size=cuts.size,
-        row_cutpoints=design.row_cutpoints and Selection(design.row_cutpoints, cuts),
     )
     kept = np.concatenate([cuts, np.arange(fitted.design.size, fitted.design.width)])
     return Fitted(design, fitted.parameters[kept])
@@ -86,12 +85,12 @@ class _FeatureArrays:
         return [feature.values(chunk) for feature in self.design.features]
 
 
-def sample_start(start: Fitted, extent: Extent) -> Steps[Fitted]:
-    """Move to a sample's optimum, so that the whole table needs only two or three passes."""
+def sample_start(start: Fitted, extent: Extent) -> Steps[Fitted | None]:
+    """Give a sample's optimum, from which a long table needs only two or three passes."""
     design = start.design
     rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(design.features))
     if extent.rows < 4 * _SAMPLE_ROWS or rows < 20 * design.width:
-        return start
+        return None
     arrays = yield from sample(_FeatureArrays(design), design.columns, rows, extent)
     chunk = Chunk(0, arrays.shape[1], {})
     for feature, values in zip(design.features, arrays, strict=True):
@@ -104,4 +103,4 @@ def sample_start(start: Fitted, extent: Extent) -> Steps[Fitted]:
         sound = np.diff(intercept, prepend=-np.inf).min() > 1e-6
     else:
         sound = min(intercept[1], intercept[-1]) > 0.0
-    return optimum.fitted if optimum.converged and sound else start
+    return optimum.fitted if optimum.converged and sound else None

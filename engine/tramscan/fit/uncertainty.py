@@ -29,7 +29,7 @@ class Contrasts:
     leverage: Floats  # Turns a row's scores into its effect on the estimates.
 
     def influence(self, chunk: Chunk) -> tuple[Floats, np.ndarray]:
-        """Give each row's pull on each estimate, about what leaving it out would undo; and the used rows."""
+        """Give each row's pull on each estimate, which leaving it out undoes; and the used rows."""
 
         def compute() -> tuple[Floats, np.ndarray]:
             scores = np.zeros((self.fitted.design.width, chunk.rows))

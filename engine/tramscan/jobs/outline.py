@@ -8,11 +8,11 @@ def outline(ready: Planned) -> str:
     """Describe what the job will read, how often, and within what."""
     plan, source, budget = ready.plan, ready.source, ready.budget
     job, files = plan.job, len(source.inputs())
-    passes = {"fit and errors": "about 7", "candidates": "2 or 3"}
+    passes = {"fit and errors": "about 8 to 12", "candidates": "2 or 3"}
     optional = {
-        "repeats": job.repeats and f"about {-(-job.repeats // 1024):,}",
+        "repeats": job.repeats and f"at least {-(-job.repeats // 8192):,}",
         "misfit": job.misfit and "2",
-        "subgroups": job.wants_subgroups and "about 4",
+        "subgroups": job.wants_subgroups and "about 5",
         "tree": job.tree and f"about {7 * job.tree.max_depth}",
         "scores and influence": (job.scores or job.influence) and "1",
     }
@@ -38,4 +38,9 @@ def outline(ready: Planned) -> str:
         "threads": f"{budget.threads}" + (", and Dask workers" if job.resources.scheduler else ""),
         "output": str(job.output),
     }
-    return "\n".join(["The job is valid.", *(f"{key:<11} {text}" for key, text in lines.items())])
+    return "\n".join(
+        [
+            "The job is valid, as far as the table's schema shows.",
+            *(f"{key:<11} {text}" for key, text in lines.items()),
+        ]
+    )

@@ -1,6 +1,7 @@
 """A job's table, opened and planned, with the means to pass over it. Every entry point uses one."""
 
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -59,6 +60,10 @@ def running(ready: Planned, *, progress: bool, journal: Path | None = None) -> I
     if ready.is_small or source.resident:
         source, journal = source.load(ready.plan.columns), None
     scheduler = job.resources.scheduler
+    if scheduler and source.temporary:
+        logging.getLogger("tramscan").warning(
+            "CSV is copied to TMPDIR as Parquet, so the Dask workers must share that folder."
+        )
     executor = Cluster(budget.threads, scheduler) if scheduler else Threads(budget.threads)
     with closing(executor):
         kept = journal and Journal(journal, _fingerprint(job, source))

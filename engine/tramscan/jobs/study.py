@@ -7,6 +7,7 @@ from tramscan.errors import TramscanError
 from tramscan.findings.analysis import Analysis, Question, analyse_given, analyse_new
 from tramscan.findings.misfit import add_misfit
 from tramscan.findings.ranking import Entry, Family, Recorder, rank
+from tramscan.fit.classical import coefficient_count
 from tramscan.jobs.plan import Plan
 from tramscan.jobs.variables import resolve_variables
 from tramscan.passes.driver import Passes
@@ -64,7 +65,7 @@ class Study:
         designs = [
             analysis.fit.fitted.design for analysis in self.analyses.values() if analysis.fit
         ]
-        guess = 30 + sum(len(parent.levels or "1") for parent in self.variables.parents)
+        guess = 30 + coefficient_count(self.variables.parents)
         width = max((design.width for design in designs), default=guess)
         wave = min(len(work), _OUTCOMES_AT_ONCE, self.passes.wave_size(32 * width**2, "the fit"))
         row_bytes = wave * (24 * width if designs else 128 if self.plan.model is None else 1024)

@@ -37,7 +37,10 @@ def save_model(model: Model, path: str | os.PathLike[str]) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write the model {target}: {error.strerror}.") from None
+        raise InputError(
+            f"Cannot write the model {target}: {error.strerror}. "
+            "Free some space, or choose another folder."
+        ) from None
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

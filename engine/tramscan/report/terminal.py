@@ -32,9 +32,10 @@ _COLUMNS: dict[str, Callable[[Any], str]] = {
     "p_resampled": _p_value,
     "p_maxt": _p_value,
     "misfit_p": _p_value,
-    "flag": lambda flag: "*" if flag else "",
+    "flag": lambda marks: "*" * marks,
     "n": "{:,}".format,
     "split": lambda split: _text(split and wording.condition(split)),
+    "odds ratio": _text,
     "status": _text,
 }
 _NUMERIC = {_number, _p_value, _COLUMNS["n"]}
@@ -44,15 +45,17 @@ def ranked_text(results: Results) -> str:
     """Give each outcome's strongest rows, with a line that sums them up."""
     scan, job = results.table("scan"), results.run["job"]
     by_outcome: dict[str, list[dict[str, Any]]] = {name: [] for name in results.run["outcomes"]}
-    for row in scan.select(
-        ["outcome", *(n for n in _COLUMNS if n in scan.column_names)]
-    ).to_pylist():
+    for row in scan.to_pylist():
+        row["flag"] += row["flag"] and row["p_adjusted"] < job["alpha"]
+        sides = [row.get(f"odds_ratio_{side}") for side in ("below", "above")]
+        row["odds ratio"] = " -> ".join(map(wording.number, sides)) if any(sides) else None
         by_outcome[row["outcome"]].append(row)
     blocks = []
     for name, rows in by_outcome.items():
         record = results.run["outcomes"][name]
         hidden = {"column"} if len(record["columns"]) == 1 else set()
         hidden |= {"status"} if all(row["status"] == "ok" for row in rows) else set()
+        hidden |= set() if any(row["odds ratio"] for row in rows) else {"odds ratio"}
         columns = [column for column in _COLUMNS if column in rows[0] and column not in hidden]
         lines = [
             f"Outcome {_text(name)}, effect of {', '.join(map(_text, record['columns']))}: "
@@ -61,10 +64,10 @@ def ranked_text(results: Results) -> str:
         ]
         if len(rows) > _SHOWN_ROWS:
             lines.append(f"... and {len(rows) - _SHOWN_ROWS:,} more in scan.csv")
-        adjusted = [row["p_adjusted"] for row in rows if row["status"] == "ok"]
+        marks = [row["flag"] for row in rows if row["status"] == "ok"]
         lines.append(
-            f"{sum(row['flag'] for row in rows):,} of {len(adjusted):,} tests flagged (*) at "
-            f"{job['alpha']:g}; {sum(p < job['alpha'] for p in adjusted):,} after Holm's correction."
+            f"{sum(map(bool, marks)):,} of {len(marks):,} tests are flagged at {job['alpha']:g} "
+            f"(*); {marks.count(2):,} of them also after Holm's correction (**)."
         )
         if record["global_p"] is not None:
             lines.append(

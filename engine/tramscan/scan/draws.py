@@ -12,7 +12,7 @@ from tramscan.kernels.repeats import LANES
 from tramscan.passes.steps import State, Steps, Summing, over_rows
 from tramscan.scan.groups import Grouping, Pool
 from tramscan.scan.inputs import Candidate, Floats, Integers, Scores
-from tramscan.scan.statistics import Grid
+from tramscan.scan.records import Grid
 from tramscan.storage.chunks import Chunk
 
 _SLICE_CELLS = 1 << 20  # Rows by candidates binned at once.
@@ -94,7 +94,7 @@ def repeat_statistics(draws: Draws, targets: Sequence[Target], blocks: range) ->
         grid = target.grid
         if target.by_level:
             scores = sums[:, offset : offset + grid.keys.size].transpose(0, 2, 1) * draws.unit
-            out[:] = np.sum(grid.deviations(scores) ** 2, axis=-1).ravel()
+            out[:] = grid.chi_square(scores).ravel()
         else:
             peaks = kernels.repeat_peaks(sums, offset, grid.shares(grid.ties))
             out[:] = peaks.ravel() * (draws.unit / grid.scale)

@@ -13,7 +13,7 @@ from tramscan.scan.draws import Draws, Target, integer_unit, repeat_statistics
 from tramscan.scan.groups import Scheme, cluster_inflation, gather_pool
 from tramscan.scan.inputs import Candidate, Floats, Scores
 from tramscan.scan.laws import ChiSquare, Law, path_law
-from tramscan.scan.statistics import Test
+from tramscan.scan.records import Test
 from tramscan.scan.sweep import SCORE_ROW_BYTES
 
 _FIRST_ROUND = 1024  # Clustered repeats take their scale from these.
@@ -82,7 +82,7 @@ def resample(
 def _observed(target: Target) -> float:
     grid = target.grid
     if target.by_level:
-        return float(np.sum(grid.deviations(grid.scores) ** 2))
+        return float(grid.chi_square(grid.scores))
     return float(np.abs(grid.path()).max())
 
 

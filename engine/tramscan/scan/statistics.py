@@ -1,8 +1,8 @@
-"""One score along one candidate: its statistic, its p-value, and the grid that describes it."""
+"""One score along one candidate: its exact statistic and its p-value."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,81 +10,27 @@ from tramscan.kernels import paths
 from tramscan.kernels.cells import COUNT, SCORE, VARIANCE, walk_ties
 from tramscan.passes.steps import Reduction, State, Steps, over_rows
 from tramscan.scan.binning import Opening
-from tramscan.scan.cells import Refinement
+from tramscan.scan.cells import Cells, Refinement
 from tramscan.scan.inputs import Candidate, Floats, Integers, Scores
 from tramscan.scan.laws import ChiSquare, Kolmogorov, Law, path_law
+from tramscan.scan.records import Grid, Split, Test
 from tramscan.storage.chunks import Chunk
 
 _NEGLIGIBLE = 1e-12
 _MISFIT_BINS = 10
 
 
-@dataclass(frozen=True)
-class Grid:
-    """Bins that the data alone define: quantiles and large ties, or an unordered one's levels.
+class _Path(NamedTuple):
+    """The running sums at the cells' ends, and the cells that matter: see `kernels.paths`."""
 
-    Each array has an entry per bin, which ends at its key. `scale` is the root of the variance.
-    """
-
-    keys: Integers
-    scores: Floats
-    variances: Floats
-    ties: Floats
-    counts: Floats
-    scale: float
-
-    def shares(self, values: Floats) -> Floats:
-        """Accumulate one of the arrays, as a share of its total."""
-        running = np.cumsum(values)
-        return running / running[-1]
-
-    def path(self) -> Floats:
-        """Give the tied-down running sum at the end of each bin."""
-        return (np.cumsum(self.scores) - self.shares(self.ties) * self.scores.sum()) / self.scale
-
-    def points(self) -> list["Split"]:
-        """Give the path at the end of each bin."""
-        rows = self.counts.cumsum().astype(np.int64)
-        arrays = self.keys, self.shares(self.variances), rows, self.path()
-        return list(map(Split, *(array.tolist() for array in arrays)))
-
-    def deviations(self, scores: Floats) -> Floats:
-        """Give each level's standardised distance from a common effect; levels are the last axis."""
-        precision = self.ties / self.variances
-        common = (scores @ precision) / (self.ties @ precision)
-        return (scores - np.multiply.outer(common, self.ties)) / np.sqrt(self.variances)
-
-
-class Split(NamedTuple):
-    """A point of the path: the key of the last value on its lower side, and what lies below."""
-
-    key: int
-    share: float
-    rows: int
-    height: float
-
-
-@dataclass(frozen=True)
-class Test:
-    """A scan's outcome. Unless `status` is "ok" it has only its counts."""
-
-    __test__ = False  # Not for pytest to collect.
-
-    status: str
-    n: int
-    n_missing: int
-    kind: Literal["cusum", "chisq"] | None = None
-    stat: float = math.nan
-    log_p: float = math.nan
-    critical: float = math.nan
-    split: Split | None = None
-    grid: Grid | None = None
-    deciles: Integers | None = None
-    typical_score: float = math.nan  # The root mean variance of all used rows.
-
-    def untested(self, status: str) -> "Test":
-        """Withdraw the test, and say why."""
-        return replace(Test(status, self.n, self.n_missing), deciles=self.deciles)
+    running: Floats
+    drift: float
+    peak: float
+    where: int
+    rivals: Integers
+    marks: Integers
+    cuts: Integers
+    deciles: Integers
 
 
 def scan_cells(
@@ -92,77 +38,107 @@ def scan_cells(
 ) -> Steps[Test]:
     """Refine the cells until the statistic is exact, and refer it to its law."""
     yield from refinement.start()
-    present = paths.running_sums(refinement.cells.sums)[-1:].sum(axis=0)
+    present = np.einsum("ij->j", refinement.cells.sums)
+    everything = present + refinement.missing
     test = Test("ok", int(present[COUNT]), int(refinement.missing[COUNT]))
     if not test.n:
         return test.untested("empty")
-    variance = present[VARIANCE]
-    if scores.classic:
-        variance -= present[SCORE] ** 2 / test.n
-    everything = present + refinement.missing
-    # The classic path is tied down only where values are missing.
-    tied = not scores.classic or test.n_missing
-    drift = present[SCORE] / present[scores.tie_lane] if tied and present[scores.tie_lane] else 0.0
-    by_level = not candidate.ordered and not scores.classic
-    ranks = np.floor(np.arange(1, _MISFIT_BINS * deciles) * (test.n - 1) / _MISFIT_BINS)
-    informative = variance > _NEGLIGIBLE * everything[VARIANCE]
+    if refinement.cells.low[0] == refinement.cells.high[-1]:
+        return test.untested("constant")
+    variance = present[VARIANCE] - scores.classic * present[SCORE] ** 2 / test.n
+    if not variance > _NEGLIGIBLE * everything[VARIANCE]:
+        return test.untested("no information")
 
+    # The classic path is tied down only where values are missing.
+    tied = not scores.classic or test.n_missing > 0
+    by_level = not candidate.ordered and not scores.classic
     while True:
-        low, high, sums = refinement.cells
-        if low[0] == high[-1]:
-            return test.untested("constant")
-        if not informative:
-            return test.untested("no information")
-        running = paths.running_sums(sums)
-        peak, where, rivals = paths.path_peak(sums, running, scores.tie_lane, drift)
-        marks = cuts = np.arange(low.size)
-        if not by_level:
-            marks, cuts = paths.landmarks(
-                low, high, sums, scores.time_lane, present[scores.time_lane]
-            )
-        ranked = np.searchsorted(running[:, COUNT], ranks, "right") if deciles else marks[:0]
-        wanted = refinement.impure(rivals, marks, ranked, np.array([where]))
+        path = _trace(refinement.cells, scores, tied=tied, by_level=by_level, deciles=deciles)
+        wanted = refinement.impure(path.rivals, path.marks, path.deciles, np.array([path.where]))
         if not wanted.size:
             break
-        del low, high, sums, running
+        del path
         yield from refinement.refine(wanted)
+    if scores.classic:
+        path = yield from _into_ties(refinement, path)
 
-    bins = np.add.reduceat(sums, np.concatenate([[0], cuts[:-1] + 1]))
-    lanes = (bins[:, lane] for lane in (SCORE, scores.time_lane, scores.tie_lane, COUNT))
-    grid = Grid(high[cuts], *lanes, scale=math.sqrt(variance))  # type: ignore[misc]
-    test = replace(
-        test,
-        deciles=np.unique(np.append(high[cuts if by_level else ranked], high[-1]))
-        if deciles
-        else None,
-        typical_score=math.sqrt(everything[VARIANCE] / everything[COUNT]),
-    )
+    cells = refinement.cells
+    grid = _grid(cells, path.cuts, scores, variance)
+    test = replace(test, typical_score=math.sqrt(everything[VARIANCE] / everything[COUNT]))
+    if deciles:
+        test = replace(test, deciles=grid.keys if by_level else _decile_keys(cells, path))
     if np.count_nonzero(grid.variances > _NEGLIGIBLE * grid.variances.sum()) < 2:
         return test.untested("no information")
-    if by_level and low.size > 2:
-        grid = replace(grid, variances=np.maximum(grid.variances, _NEGLIGIBLE**2 * variance))
-        stat = float(np.sum(grid.deviations(grid.scores) ** 2))
-        return _referred(replace(test, kind="chisq", grid=grid), stat, ChiSquare(low.size - 1))
-    if scores.classic:
-        if (ties := rivals[sums[rivals, COUNT] > 1]).size:
-            (walks,) = yield from over_rows(_TieWalks(refinement.opening(ties), drift))
-            before = (running - sums)[ties] @ [1.0, 0.0, 0.0, -drift]
-            reach = np.maximum(before + walks[:, 1], -before - walks[:, 2])
-            if reach.max() > peak:
-                peak, where = reach.max(), ties[reach.argmax()]
-        law: Law = Kolmogorov()
+    if by_level and grid.keys.size > 2:
+        stat = float(grid.chi_square(grid.scores))
+        return _referred(
+            replace(test, kind="chisq", grid=grid), stat, ChiSquare(grid.keys.size - 1)
+        )
+    test = replace(test, kind="cusum", grid=grid, split=_split(cells, path, scores, grid.scale))
+    return _referred(test, path.peak / grid.scale, _law(cells, path, scores, grid))
+
+
+def _trace(cells: Cells, scores: Scores, *, tied: bool, by_level: bool, deciles: bool) -> _Path:
+    running = paths.running_sums(cells.sums)
+    totals = running[-1]
+    drift = totals[SCORE] / totals[scores.tie_lane] if tied and totals[scores.tie_lane] else 0.0
+    peak = paths.path_peak(cells.sums, running, scores.tie_lane, drift)
+    if by_level:
+        marks = cuts = np.arange(cells.low.size)
     else:
-        steps = np.zeros(cuts.size)
-        steps[np.searchsorted(cuts, marks)] = sums[marks, VARIANCE] / variance
-        times, ties = grid.shares(grid.variances), grid.shares(grid.ties)
-        law = path_law(times, ties, steps, weighted=scores.weighted)
-    key, below = int(high[where]), running[where]
-    height = (below[SCORE] - drift * below[scores.tie_lane]) / grid.scale
-    split = Split(
-        key, below[scores.time_lane] / present[scores.time_lane], int(below[COUNT]), height
-    )
-    test = replace(test, kind="cusum", grid=grid, split=split)
-    return _referred(test, peak / grid.scale, law)
+        marks, cuts = paths.landmarks(*cells, scores.time_lane, totals[scores.time_lane])
+    ranked = marks[:0]
+    if deciles:
+        ranks = np.arange(1, _MISFIT_BINS) * (totals[COUNT] - 1) // _MISFIT_BINS
+        ranked = np.searchsorted(running[:, COUNT], ranks, "right")
+    return _Path(running, drift, *peak, marks, cuts, ranked)
+
+
+def _into_ties(refinement: Refinement, path: _Path) -> Steps[_Path]:
+    """Look for a higher peak inside tied values, where the classic path follows the rows' order."""
+    sums = refinement.cells.sums
+    ties = path.rivals[sums[path.rivals, COUNT] > 1]
+    if not ties.size:
+        return path
+    (walks,) = yield from over_rows(_TieWalks(refinement.opening(ties), path.drift))
+    before = path.running[ties] - sums[ties]
+    start = before[:, SCORE] - path.drift * before[:, COUNT]
+    reach = np.maximum(start + walks[:, 1], -start - walks[:, 2])
+    if reach.max() <= path.peak:
+        return path
+    return path._replace(peak=reach.max(), where=ties[reach.argmax()])
+
+
+def _grid(cells: Cells, cuts: Integers, scores: Scores, variance: float) -> Grid:
+    bins = np.add.reduceat(cells.sums, np.concatenate([[0], cuts[:-1] + 1])).T
+    times = bins[scores.time_lane]
+    times = np.maximum(times, _NEGLIGIBLE**2 * times.sum())  # A level's variance is a divisor.
+    ties = bins[scores.tie_lane]
+    return Grid(cells.high[cuts], bins[SCORE], times, ties, bins[COUNT], math.sqrt(variance))
+
+
+def _decile_keys(cells: Cells, path: _Path) -> Integers:
+    """A value that holds over a tenth of the rows gets a bin to itself."""
+    large = cells.sums[path.deciles, COUNT] * _MISFIT_BINS > path.running[-1, COUNT]
+    before = np.maximum(path.deciles[large] - 1, 0)
+    return np.unique(cells.high[np.concatenate([path.deciles, before, [-1]])])
+
+
+def _split(cells: Cells, path: _Path, scores: Scores, scale: float) -> Split:
+    where = min(path.where, cells.low.size - 2)  # The classic peak may lie in the last value.
+    below = path.running[where]
+    share = below[scores.time_lane] / path.running[-1, scores.time_lane]
+    height = (below[SCORE] - path.drift * below[scores.tie_lane]) / scale
+    return Split(int(cells.high[where]), share, int(below[COUNT]), height)
+
+
+def _law(cells: Cells, path: _Path, scores: Scores, grid: Grid) -> Law:
+    if scores.classic:
+        return Kolmogorov()
+    steps = np.zeros(path.cuts.size)
+    steps[np.searchsorted(path.cuts, path.marks)] = cells.sums[path.marks, VARIANCE] / grid.scale**2
+    times, ties = grid.shares(grid.variances), grid.shares(grid.ties)
+    return path_law(times, ties, steps, weighted=scores.weighted)
 
 
 def _referred(test: Test, stat: float, law: Law) -> Test:
@@ -173,7 +149,7 @@ def _referred(test: Test, stat: float, law: Law) -> Test:
 
 
 class _TieWalks(Reduction):
-    """The classic path inside tied values, where it follows the rows' order."""
+    """The end, top and bottom of the running sum inside each of some tied values."""
 
     def __init__(self, opening: Opening, mean: float) -> None:
         self.opening, self.columns, self.mean = opening, opening.columns, mean
@@ -188,12 +164,3 @@ class _TieWalks(Reduction):
         first, second = earlier[0], later[0] + earlier[0][:, :1]
         ends = second[:, 0], np.maximum(first[:, 1], second[:, 1])
         return [np.column_stack([*ends, np.minimum(first[:, 2], second[:, 2])])]
-
-
-def holm(log_p: Floats) -> Floats:
-    """Give Holm's adjusted p-values."""
-    order = np.argsort(log_p, kind="stable")
-    adjusted = np.empty(log_p.size)
-    stepped = np.exp(log_p[order]) * np.arange(log_p.size, 0, -1)
-    adjusted[order] = np.minimum(np.maximum.accumulate(stepped), 1.0)
-    return adjusted

@@ -8,7 +8,8 @@ from tramscan.passes.steps import Steps, checked, each, over_rows, together
 from tramscan.scan.binning import SORTED_ROWS, bin_count, lay_out
 from tramscan.scan.cells import Refinement
 from tramscan.scan.inputs import Candidate, HeldScores, Scores
-from tramscan.scan.statistics import Test, scan_cells
+from tramscan.scan.records import Test
+from tramscan.scan.statistics import scan_cells
 
 SCORE_ROW_BYTES = 128  # What one score column derives from a row.
 

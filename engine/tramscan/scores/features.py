@@ -107,13 +107,15 @@ class Lookup(_Derived):
 
 
 @dataclass(frozen=True, eq=False)
-class Selection(_Derived):
-    """Some rows of a feature that has several."""
+class CutpointShift(_Derived):
+    """The shift that does what each row's cutpoint `cut` does, plus the other terms' `offset`."""
 
-    rows: Integers
+    cut: int
+    offset: Feature | None
 
     def compute(self, chunk: Chunk) -> Floats:
-        return self.origin.values(chunk)[self.rows]
+        shift = -self.origin.values(chunk)[self.cut]
+        return shift if self.offset is None else shift + self.offset.values(chunk)
 
 
 @dataclass(frozen=True, eq=False)

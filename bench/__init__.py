@@ -1,0 +1,1 @@
+"""Benchmarks and simulations. `python -m bench` times tramscan beside its peers."""
