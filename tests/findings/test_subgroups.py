@@ -1,6 +1,7 @@
 """The odds ratios in flagged subgroups, against explicit refits."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -108,3 +109,18 @@ def test_a_subgroup_inside_one_cluster_has_no_narrow_interval(tmp_path):
     plain = subgroups(data, tmp_path, "country")[1].iloc[0]
     widths = [np.log(row.odds_ratio_high / row.odds_ratio_low) for row in (lone, plain)]
     assert np.isnan(widths[0]) or widths[0] > 0.5 * widths[1], widths
+
+
+@pytest.mark.parametrize("events", [0, 1])
+def test_a_rare_level_of_a_long_table_is_fitted_in_full(events, tmp_path):
+    data = cohorts.cohort("binary", 600_000, effect=lambda data: 1.0 * (data.site == "q"))
+    rare = pd.DataFrame({"t": [0] * 4 + [1] * 4, "y": [1, 1, 1, 0, events, 0, 0, 0]})
+    data.loc[:7, ["t", "y", "site", "x1", "x2", "stage"]] = rare.assign(
+        site="z", x1=0.0, x2=0.0, stage="I"
+    )
+    row = subgroups(data, tmp_path, "site")[1].iloc[-1]
+    if events:
+        expected = np.exp(np.log(1 / 9) + np.array([-1.96, 0, 1.96]) * np.sqrt(8 / 3))
+        np.testing.assert_allclose(row[RATIOS].astype(float), expected, rtol=0.1)
+    else:
+        assert "no events" in row.status, row[RATIOS].tolist()
