@@ -1,5 +1,7 @@
 """Who runs the tasks: this process's threads, or a Dask cluster."""
 
+import copy
+import functools
 import logging
 import pickle
 import threading
@@ -8,18 +10,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
+from itertools import islice, product
 from typing import Any
 
 from tramscan.errors import InputError
 from tramscan.passes.steps import Answer, Reduction
-from tramscan.passes.tasks import Task, run_task
+from tramscan.passes.tasks import Task, merge, run_task
 from tramscan.storage.locations import without_credentials
 
 Work = Sequence[tuple[Task, Sequence[Reduction]]]
+Groups = Sequence[Sequence[Reduction]]
 Tick = Callable[[int], None]
 
 _CONNECT_SECONDS = 5
 _WORKER_SECONDS = 30
+_MERGED_AT_ONCE = 3
 
 
 class Threads:
@@ -47,6 +52,18 @@ class Threads:
             tick(rows)
 
         return iter(self.map(lambda pair: run_task(pair[0], pair[1], tick_or_stop), work))
+
+    def reduce(self, tasks: Sequence[Task], groups: Groups, tick: Tick) -> list[Answer]:
+        """Run every task for every group, and give each reduction's answer over all tasks."""
+
+        def tick_or_stop(rows: int) -> None:
+            if self._closing.is_set():
+                raise CancelledError
+            tick(rows)
+
+        work = [(task, group, tick_or_stop) for group in groups for task in tasks]
+        parts = iter(self.map(run_task, *zip(*work, strict=True)))
+        return [answer for group in groups for answer in _merged(group, islice(parts, len(tasks)))]
 
     def close(self) -> None:
         """Stop running tasks at their next chunk, as Ctrl-C needs."""
@@ -88,30 +105,46 @@ class Cluster(Threads):
             raise
 
     def run(self, work: Work, tick: Tick) -> Iterator[list[Answer]]:
+        return (self.reduce([task], [group], tick) for task, group in work)
+
+    def reduce(self, tasks: Sequence[Task], groups: Groups, tick: Tick) -> list[Answer]:
         with self._connected():
-            futures = self._submit(work)
-            for task, group in work:
-                yield self._result(futures.popleft())  # Dropping a future frees its worker's copy.
+            marks, roots = self._submit(tasks, groups)
+            for group, task in product(groups, tasks):
+                self._result(marks.popleft())  # Dropped once done, or a lost one would run again.
                 tick(len(group) * sum(piece.rows for piece in task.pieces) * (not task.heads_only))
+            return [answer for root in roots for answer in self._result(root)]
 
     def close(self) -> None:
         super().close()
         self._client.close()
 
-    def _submit(self, work: Work) -> deque[Any]:
-        """Send bytes, so that kernels load in a worker's task and never stall an event loop."""
+    def _submit(self, tasks: Sequence[Task], groups: Groups) -> tuple[deque[Any], list[Any]]:
+        """Give a future that marks the end of each task, and one for each group's answers.
+
+        The workers merge, in row order: hundreds of states would swamp this machine's link.
+        Inputs travel as bytes, so that kernels load within a task and never stall an event loop.
+        """
         import dask
 
-        # Not scattered: the scheduler keeps a task's inputs, so they outlive a dying worker.
-        groups = {id(group): group for _, group in work}
-        inputs = {key: dask.delayed(pickle.dumps(group)) for key, group in groups.items()}
-        remote = dask.delayed(_run_remote)
-        calls = [remote(pickle.dumps(task), inputs[id(group)]) for task, group in work]
+        reading, merging, marking = map(dask.delayed, (_run_remote, _merge_remote, len))
+        marks: list[Any] = []
+        roots: list[Any] = []
+        for group in groups:
+            # Not scattered: the scheduler keeps a task's inputs, so they outlive a dying worker.
+            shared = dask.delayed(pickle.dumps(group))
+            parts = [reading(shared, pickle.dumps(task)) for task in tasks]
+            marks += map(marking, parts)
+            while len(parts) > 1:
+                firsts = range(0, len(parts), _MERGED_AT_ONCE)
+                parts = [merging(shared, *parts[at : at + _MERGED_AT_ONCE]) for at in firsts]
+            roots += parts
         # A permutation's residuals are large on purpose, and the memory budget has allowed them.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            return deque(self._client.compute(calls, optimize_graph=False))
+            futures = self._client.compute([*marks, *roots], optimize_graph=False)
+        return deque(futures[: len(marks)]), futures[len(marks) :]
 
-    def _result(self, future: Any) -> list[Answer]:
+    def _result(self, future: Any) -> Any:
         while True:
             try:
                 return future.result(timeout=1)
@@ -174,5 +207,14 @@ class Cluster(Threads):
             ) from None
 
 
-def _run_remote(task: bytes, reductions: bytes) -> list[Answer]:
-    return run_task(pickle.loads(task), pickle.loads(reductions))
+def _merged(group: Sequence[Reduction], parts: Iterable[list[Answer]]) -> list[Answer]:
+    return functools.reduce(lambda earlier, later: list(map(merge, group, earlier, later)), parts)
+
+
+def _run_remote(group: bytes, task: bytes) -> list[Answer]:
+    return run_task(pickle.loads(task), pickle.loads(group))
+
+
+def _merge_remote(group: bytes, first: list[Answer], *later: list[Answer]) -> list[Answer]:
+    # A merge overwrites its first state, which Dask would use again if this task had to rerun.
+    return _merged(pickle.loads(group), [copy.deepcopy(first), *later])
