@@ -27,7 +27,6 @@ class Trial(NamedTuple):
     """`left` is what the kill left published: the earlier run, the new run, no run, or WRONG."""
 
     seconds: float
-    killed: bool
     left: str
     resumed: int
     rerun_agrees: bool
@@ -40,6 +39,15 @@ def command(folder: Path, output: str, *settings: str) -> list[str]:
 
 def finish(line: list[str]) -> None:
     subprocess.run(line, check=True, capture_output=True)
+
+
+def killed(line: list[str], seconds: float) -> bool:
+    """Send SIGKILL after this long, and say whether the job was still there to receive it."""
+    try:
+        subprocess.run(line, check=True, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        return True
+    return False
 
 
 def agrees(found: Path, expected: Path) -> bool:
@@ -73,16 +81,17 @@ def trials(folder: Path, kills: int, rows: int, repeats: int, seed: int = 0) -> 
     duration, generator = time.perf_counter() - began, random.Random(seed)
     line, results = command(folder, "results", repeating), folder / "results"
     for kill in range(kills):
-        shutil.copytree(folder / "earlier", results)
-        moment = duration * (kill + generator.random()) / kills
-        with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
-            time.sleep(moment)
-            job.kill()
+        while True:
+            shutil.rmtree(results, ignore_errors=True)
+            shutil.copytree(folder / "earlier", results)
+            moment = duration * (kill + generator.random()) / kills
+            if killed(line, moment):
+                break
+            duration = moment  # The job ended first, so it is quicker than was measured.
         left = published(folder)
         finish(line)
         resumed = json.loads((results / "run.json").read_text())["passes"]["resumed"]
-        yield Trial(moment, job.returncode != 0, left, resumed, agrees(results, folder / "new"))
-        shutil.rmtree(results)
+        yield Trial(moment, left, resumed, agrees(results, folder / "new"))
 
 
 def main() -> int:
@@ -91,12 +100,12 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=400_000)
     parser.add_argument("--repeats", type=int, default=2_000)
     options = parser.parse_args()
-    print("| kill at | still running | left published | passes resumed | rerun agrees |")
-    print("|---|---|---|---|---|")
+    print("| kill at | left published | passes resumed | rerun agrees |")
+    print("|---|---|---|---|")
     faults = 0
     with tempfile.TemporaryDirectory() as folder:
         for trial in trials(Path(folder), options.kills, options.rows, options.repeats):
-            print("| {:.2f} s | {} | {} | {} | {} |".format(*trial), flush=True)
+            print("| {:.2f} s | {} | {} | {} |".format(*trial), flush=True)
             faults += trial.left == "WRONG" or not trial.rerun_agrees
     print(f"{faults} faults in {options.kills} kills")
     return int(faults > 0)

@@ -143,6 +143,11 @@ def test_scores_and_influence(frame, data, tmp_path):
     assert_same_frames(scores.iloc[:, 3:], tramscan.node_scores("results/model", frame, "y"))
 
 
+def test_keeping_a_column_does_not_change_the_scan(data):
+    keys = {"covariates": ["ag*", "marker"], "candidates": ["ag*", "lab"], "scores": True}
+    assert_same_frames(run(data, "kept", keep=["age"], **keys).scan, run(data, "bare", **keys).scan)
+
+
 @pytest.mark.parametrize("outcome", ["y", "event"])
 def test_a_results_model_serves_another_job(data, outcome):
     keys = {"outcome": outcome, "levels": {"site": ["west", "east", "north", "south"]}}
