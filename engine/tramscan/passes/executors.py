@@ -105,7 +105,11 @@ class Cluster(Threads):
             raise
 
     def run(self, work: Work, tick: Tick) -> Iterator[list[Answer]]:
-        return (self.reduce([task], [group], tick) for task, group in work)
+        with self._connected():
+            futures = deque(self._submit([task], [group])[1][0] for task, group in work)
+            for task, group in work:
+                yield self._result(futures.popleft())
+                tick(len(group) * sum(piece.rows for piece in task.pieces) * (not task.heads_only))
 
     def reduce(self, tasks: Sequence[Task], groups: Groups, tick: Tick) -> list[Answer]:
         with self._connected():
