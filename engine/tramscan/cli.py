@@ -1,5 +1,7 @@
 """The `tramscan` command. Each command imports what it needs, so that the others start quickly."""
 
+import atexit
+import gc
 import logging
 import os
 from collections.abc import Callable
@@ -37,6 +39,9 @@ def main() -> None:
     """
     # The job's own threads do the parallel work; this must come before NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting the libraries' objects, as they load and again at exit, takes a fifth of a small job.
+    gc.set_threshold(300_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("tramscan")
     log.handlers[:] = [logging.StreamHandler()]
     log.setLevel(logging.INFO)

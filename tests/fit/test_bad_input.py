@@ -22,7 +22,7 @@ FAULTS = {
     "infinite treatment": (with_cell("t", -np.inf), {}, "'t' is infinite in row 7"),
     "infinite outcome": (with_cell("y", np.inf), {}, "'y'.*infinite"),
     "unlisted level": (with_columns(), {"levels": {"stage": ["I", "II"]}}, "(?s)stage.*III"),
-    "listed arm is empty": (with_columns(), {"levels": {"t": [0, 1, 2]}}, "arm '2'.*empty"),
+    "listed arm is empty": (with_columns(), {"levels": {"t": [0, 1, 2]}}, "empty arm.*'2'"),
     "one arm": (with_columns(t=1), {}, "'t' is constant"),
     "one named arm": (with_columns(t="drug"), {}, "'t'"),
     "arm lost to gaps": (with_columns(x1=lambda d: d.x1.mask(d.t == 1)), {}, "'t' is constant"),
@@ -30,14 +30,14 @@ FAULTS = {
     "nested treatment": (with_columns(t=lambda d: d.stage == "II"), {}, "treatment.*collinear"),
     "collinear covariate": (with_columns(x2=lambda d: 2000 + d.x1 / 3), {}, "'x2'.*collinear"),
     "constant covariate": (with_columns(x2=0.1), {}, "'x2' is constant"),
-    "empty covariate": (with_columns(x2=np.nan), {}, "missing in 'x2'"),
+    "empty covariate": (with_columns(x2=np.nan), {}, "'x2', where the most are missing"),
     "constant outcome": (with_columns(y=1), {}, "'y'"),
-    "separation": (with_columns(x2=lambda d: d.y), {}, "Separation: 'x2'|did not converge"),
+    "separation": (with_columns(x2=lambda d: d.y), {}, "Separation: .*'x2'|did not converge"),
     "no rows": (lambda data: data[:0], {}, "no rows"),
-    "too few rows": (lambda data: data[:4], {}, "collinear|Separation|converge|constant|same"),
+    "too few rows": (lambda data: data[:4], {}, "4 rows are too few"),
     "negative weight": (with_cell("weight", -1), {"weights": "weight"}, "negative in row 7"),
     "missing weight": (with_cell("weight", np.nan), {"weights": "weight"}, "missing in row 7"),
-    "no weight": (with_columns(weight=0.0), {"weights": "weight"}, "weights"),
+    "no weight": (with_columns(weight=0.0), {"weights": "weight"}, "weight above zero"),
 }
 
 
@@ -62,7 +62,7 @@ def test_the_fit_names_the_cause(fault, kind):
     ],
 )
 def test_separation_is_named(spoil, culprit, rows):
-    with pytest.raises(tramscan.FitError, match=f"Separation: '{culprit}"):
+    with pytest.raises(tramscan.FitError, match=f"Separation: .* by '{culprit}"):
         cohorts.fit(spoil(cohorts.cohort("binary", rows)))
 
 

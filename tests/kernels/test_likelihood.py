@@ -35,13 +35,13 @@ class Case:
         return found
 
     def likelihood(self):
-        width, extra = self.parameters.size, [NOTHING] * self.ordinal
+        width = self.parameters.size
         kernel = ordinal_likelihood if self.ordinal else continuous_likelihood
         gradient, lower = np.zeros(width), np.zeros((width, width))
-        scores = np.zeros((width, self.columns.shape[1]))
-        value = self.call(kernel, gradient, lower, NOTHING, *extra)
-        self.call(kernel, np.empty(0), NOTHING, scores, *extra)
-        return value, gradient, lower + np.tril(lower, -1).T, scores.T
+        out = np.empty((1 + width, self.columns.shape[1]))
+        value = self.call(kernel, gradient, lower, NOTHING, NOTHING)
+        self.call(kernel, np.empty(0), NOTHING, np.eye(width), out)
+        return value, gradient, lower + np.tril(lower, -1).T, out[1:].T
 
     def latent(self):
         out = np.empty((3, self.columns.shape[1]))

@@ -21,7 +21,7 @@ from tramscan.scores.design import Fitted
 from tramscan.scores.features import Feature
 from tramscan.scores.nodes import ScoredNode, scored_node
 
-_SETTLED = 1e-7  # Standard errors within which the scores count as summing to zero.
+_SETTLED = 1e-6  # Standard errors within which the scores count as summing to zero.
 
 
 @dataclass(frozen=True)

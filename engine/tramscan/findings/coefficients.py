@@ -6,12 +6,12 @@ import numpy as np
 
 from tramscan.findings.analysis import Analysis, coefficients_of
 from tramscan.findings.tables import Row
-from tramscan.fit.uncertainty import FEWEST_CLUSTERS, Contrasts, contrasts_of, odds_ratios, sandwich
+from tramscan.fit.uncertainty import Contrasts, contrasts_of, odds_ratios, sandwich
 from tramscan.model.structure import is_plain
 from tramscan.passes.steps import Steps
 
 _AT_OPTIMUM = 0.1  # Standard errors.
-UNBOUNDED_ERROR = 5.0  # For a standardised regressor; one without a finite optimum has far more.
+_UNBOUNDED_ERROR = 5.0  # For a standardised regressor; one without a finite optimum has far more.
 
 
 @dataclass(frozen=True)
@@ -57,19 +57,18 @@ def estimate_coefficients(analysis: Analysis, *, influence: bool) -> Steps[Coeff
     robust = yield from sandwich(contrasts, question.clusters, leaders=influence)
     independent = question.weight is None and question.clusters is None
     errors = contrasts.model_errors if independent else robust.errors
-    ratios = odds_ratios(contrasts.estimates, errors, ordinal=ordinal, clusters=robust.clusters)
-    few = robust.clusters is not None and robust.clusters < FEWEST_CLUSTERS
+    ratios = odds_ratios(contrasts.estimates, errors, ordinal=ordinal, clusters=robust.bearing)
     for index, place in enumerate([] if undefined else places):
         row, regressor = rows[terms[index]], regressors[place]
         if (
             fit.optimum.diverging
-            and contrasts.model_errors[index] > UNBOUNDED_ERROR * regressor.scale
+            and contrasts.model_errors[index] > _UNBOUNDED_ERROR * regressor.scale
         ):
             row["status"] = "no finite estimate: separation"
             continue
         row |= {"estimate": contrasts.estimates[index], "se": contrasts.model_errors[index]}
         row |= {"se_robust": robust.errors[index], **ratios[index]}
-        row["status"] = "too few clusters for robust errors" if few else "ok"
+        row["status"] = "too few clusters" if np.isnan(robust.errors[index]) else "ok"
     leaders = {
         term: [{"row": row, "change": pull} for row, pull in zip(*found, strict=True) if pull]
         for term, *found in zip(terms, robust.leaders.tolist(), robust.pulls.tolist(), strict=True)

@@ -1,17 +1,24 @@
 """The treatment's odds ratios in a refit, or the reason why there is none."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tramscan.findings.analysis import Question
-from tramscan.findings.coefficients import UNBOUNDED_ERROR
 from tramscan.findings.tables import Row
 from tramscan.fit.classical import Fit
 from tramscan.fit.uncertainty import contrasts_of, odds_ratios, sandwich
 from tramscan.passes.steps import Steps
 from tramscan.scores.design import Fitted
+
+_VAGUE_ERROR = 1.0  # For two equal arms, an interval from 1/50 to 50 times the odds ratio.
+
+
+def treatment_spread(fitted: Fitted, column: str) -> float:
+    """Give the standard deviation of a standardised design's term."""
+    return 1.0 / fitted.design.regressors[fitted.design.index(column)].scale
 
 
 def with_constant_effect(fitted: Fitted) -> Fitted:
@@ -27,16 +34,19 @@ def with_constant_effect(fitted: Fitted) -> Fitted:
 
 
 def effects(
-    fit: Fit, question: Question, groups: Sequence[Sequence[str]]
+    fit: Fit, question: Question, groups: Sequence[Sequence[str]], spread: float
 ) -> Steps[list[list[Row]]]:
-    """Give an odds ratio or a status for each named term; a group's terms share a reference arm."""
+    """Give an odds ratio or a status for each named term; a group's terms share a reference arm.
+
+    `spread` is the treatment's standard deviation in the whole table.
+    """
     design = fit.fitted.design
     places = [design.index(name) for names in groups for name in names]
     contrasts = contrasts_of(fit, np.eye(len(design.regressors))[places])
     errors, clusters = contrasts.model_errors, None
     if question.weight is not None or question.clusters is not None:
         robust = yield from sandwich(contrasts, question.clusters)
-        errors, clusters = robust.errors, robust.clusters
+        errors, clusters = robust.errors, robust.bearing
     ratios = odds_ratios(contrasts.estimates, errors, ordinal=design.ordinal, clusters=clusters)
     found = iter(zip(places, contrasts.model_errors, ratios, strict=True))
     tables = []
@@ -44,12 +54,15 @@ def effects(
         members = [next(found) for _ in names]
         lost = any(place in fit.optimum.aliased for place, _, _ in members)
         table: list[Row] = []
-        for place, error, ratio in members:
+        for _, error, ratio in members:
             if lost:
                 table.append({"status": "one arm" if len(names) == 1 else "an arm is empty"})
-            elif fit.optimum.diverging and error > UNBOUNDED_ERROR * design.regressors[place].scale:
-                table.append({"status": "no events, or only events, in an arm"})
+            elif error * spread > _VAGUE_ERROR:
+                separated = fit.optimum.diverging and design.ordinal
+                why = "no events, or only events, in an arm" if separated else "too few rows"
+                table.append({"status": why})
             else:
-                table.append({**ratio, "status": "ok"})
+                known = not math.isnan(ratio["odds_ratio_low"])
+                table.append({**ratio, "status": "ok" if known else "too few clusters"})
         tables.append(table)
     return tables

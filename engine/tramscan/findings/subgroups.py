@@ -2,80 +2,69 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tramscan.errors import FitError
 from tramscan.findings.analysis import Analysis
-from tramscan.findings.effects import effects, with_constant_effect
+from tramscan.findings.effects import effects, treatment_spread, with_constant_effect
 from tramscan.findings.ranking import Entry
 from tramscan.findings.tables import Row, identity, label
-from tramscan.fit.description import describe
 from tramscan.fit.refit import refit
+from tramscan.kernels.cells import HIGHEST_KEY
 from tramscan.passes.driver import Passes
 from tramscan.passes.steps import Steps, checked
-from tramscan.scan.inputs import Floats
+from tramscan.scan.inputs import Floats, Integers
 from tramscan.scores.design import Fitted, Regressor
-from tramscan.scores.features import Feature, Group
-from tramscan.storage.chunks import Chunk
+from tramscan.scores.features import Group, Transformed, Within
 from tramscan.storage.tables import Source
 
-HIGHEST_KEY = np.iinfo(np.int64).max
 MOST_GROUPS = 100
-_ROUGH_ROWS = 250_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Within(Feature):
-    """A regressor inside one group, and zero outside it."""
-
-    regressor: Regressor
-    groups: Group
-    group: int
-
-    @property
-    def columns(self) -> tuple[str, ...]:
-        return (*self.regressor.feature.columns, *self.groups.columns)
-
-    def compute(self, chunk: Chunk) -> Floats:
-        values, inside = (
-            self.regressor.feature.values(chunk),
-            self.groups.values(chunk) == self.group,
-        )
-        if self.regressor.level < 0:
-            return values * inside
-        return np.where(inside & (values == self.regressor.level), 1.0, values * 0.0)
+_REFITS_AT_ONCE = 16
+_LONG_ROWS, _LARGE_GROUP = 2_000_000, 50_000
 
 
 def subgroup_rows(
     passes: Passes, scans: Sequence[tuple[Analysis, Sequence[Entry]]]
 ) -> Iterator[Row]:
     """Refit for each flagged entry, and add the two sides' odds ratios to its row of the scan."""
-    flagged = [(analysis, entry) for analysis, entries in scans for entry in entries if entry.flag]
-    for _, entries in scans:
+    work, widths = [], []
+    for analysis, entries in scans:
+        base = analysis.fit and _base(analysis.fit.fitted, analysis.description.rows)
         for entry in entries:
             entry.extras |= _sides({}, {})
-    if not flagged:
+            if entry.flag:
+                work.append(_estimate(passes.source, analysis, base, entry))
+                added = min(_groups(entry)[0].size, MOST_GROUPS) * (1 + len(analysis.scores))
+                widths.append(added + (base.design.width if base else 0))
+    if not work:
         return
-    widths = [
-        analysis.given.fitted.design.width
-        + len(_keys(entry)[:MOST_GROUPS]) * (1 + len(analysis.scores))
-        for analysis, entry in flagged
-    ]
-    wave = min(16, passes.wave_size(48 * max(widths) ** 2, "a subgroup's refit"))
-    work = (_estimate(passes.source, analysis, entry) for analysis, entry in flagged)
-    with passes.stage("subgroups", 4 * len(flagged)):
-        row_bytes = 8 * sum(sorted(widths)[-wave:])
-        for rows in passes.attempt(work, wave=wave, row_bytes=row_bytes):
+    wave = min(_REFITS_AT_ONCE, passes.wave_size(48 * max(widths) ** 2, "a subgroup's refit"))
+    with passes.stage("subgroups", 4 * len(work)):
+        for rows in passes.attempt(work, wave=wave, row_bytes=8 * sum(sorted(widths)[-wave:])):
             yield from checked(rows)
 
 
-def _keys(entry: Entry) -> np.ndarray:
-    if entry.test.split is not None:
-        return np.array([entry.test.split.key, HIGHEST_KEY])
-    assert entry.test.grid is not None
-    return entry.test.grid.keys
+def _base(fitted: Fitted, rows: int) -> Fitted:
+    """Give the fit to extend. On a long table `h` keeps its shape, and only shifts and scales."""
+    fitted = with_constant_effect(fitted)
+    design = fitted.design
+    if rows < _LONG_ROWS or design.ordinal or any(r.slope for r in design.regressors):
+        return fitted
+    steps, coefficients = np.split(fitted.parameters, [design.size])
+    latent = Transformed(design.outcome, design.domain, steps)
+    design = replace(design, outcome=latent, size=2, domain=(0.0, 1.0))
+    return Fitted(design, np.concatenate([[0.0, 1.0], coefficients]))
+
+
+def _groups(entry: Entry) -> tuple[Integers, Floats]:
+    """Give the groups' highest keys, and their rows."""
+    split, grid = entry.test.split, entry.test.grid
+    if split is not None:
+        return np.array([split.key, HIGHEST_KEY]), np.array([split.rows, entry.test.n - split.rows])
+    assert grid is not None
+    return grid.keys, grid.counts
 
 
 def _sides(below: Row, above: Row) -> Row:
@@ -86,72 +75,63 @@ def _sides(below: Row, above: Row) -> Row:
     }
 
 
-def _estimate(source: Source, analysis: Analysis, entry: Entry) -> Steps[list[Row]]:
-    candidate, keys, grid = entry.candidate, _keys(entry), entry.test.grid
+def _estimate(
+    source: Source, analysis: Analysis, base: Fitted | None, entry: Entry
+) -> Steps[list[Row]]:
+    candidate, split, own = entry.candidate, entry.test.split, identity(analysis.name, entry)
+    keys, counts = _groups(entry)
     if keys.size > MOST_GROUPS:
-        return [
-            {
-                **identity(analysis.name, entry),
-                "group": "all levels",
-                "n": entry.test.n,
-                "status": f"over {MOST_GROUPS} levels",
-            }
-        ]
-    assert grid is not None
-    split = entry.test.split
-    counts = grid.counts if split is None else [split.rows, entry.test.n - split.rows]
-    if split is None or len(candidate.levels or ()) == 2:
-        names = [label(source, candidate, key) for key in grid.keys]
+        return [{**own, "group": "all", "n": entry.test.n, "status": f"over {MOST_GROUPS} levels"}]
+    if split is None:
+        names = [label(source, candidate, key) for key in keys]
+    elif candidate.levels is not None and len(candidate.levels) == 2:
+        names = list(candidate.levels)
     else:
         names = [f"{sign} {label(source, candidate, split.key)}" for sign in ("<=", ">")]
     found: list[Row] = [{"status": "the refit did not converge"}] * keys.size
-    if analysis.fit is not None:
-        groups = Group(candidate, keys, np.append(np.arange(float(keys.size)), np.nan))
+    if base is not None:
         with suppress(FitError):
-            found = yield from _group_effects(
-                analysis, analysis.fit.fitted, groups, entry.scores.name
-            )
+            found = yield from _group_effects(analysis, base, entry)
     if split is not None:
         entry.extras |= _sides(*found)
     return [
-        {**identity(analysis.name, entry), "group": name, "n": count, **effect}
+        {**own, "group": name, "n": count, **effect}
         for name, count, effect in zip(names, counts, found, strict=True)
     ]
 
 
-def _group_effects(
-    analysis: Analysis, fitted: Fitted, groups: Group, column: str
-) -> Steps[list[Row]]:
+def _group_effects(analysis: Analysis, base: Fitted, entry: Entry) -> Steps[list[Row]]:
     """Give each group its own intercept, and its own coefficient for each arm."""
-    fitted = with_constant_effect(fitted)
-    design = fitted.design
+    design, column, (keys, counts) = base.design, entry.scores.name, _groups(entry)
     terms = {r.name: r for r in design.regressors if r.role == "term"}
     if column not in terms:
-        return [{"status": "a reference level has no effect"}] * groups.keys.size
-    arms = [
-        replace(r, center=0.0, scale=1.0)
-        for r in terms.values()
-        if r.parent == terms[column].parent
+        return [{"status": "a reference level has no effect"}] * keys.size
+    arms = [replace(r, center=0.0) for r in terms.values() if r.parent == terms[column].parent]
+    names = [arm.name for arm in arms]
+    others = [r for r in design.regressors if r.name not in names]
+    shared, effect = np.split(
+        base.recoded(design.with_regressors(others + arms)).parameters, [-len(arms)]
+    )
+
+    numbers = range(keys.size)
+    groups = Group(entry.candidate, keys, np.append(np.array(numbers, np.float64), np.nan))
+    intercepts = [Regressor(f"\0{number}", "", groups, number) for number in numbers[1:]]
+    slopes = [
+        Regressor(
+            f"{arm.name}\0{n}", "", Within(arm.feature, arm.level, groups, n), scale=arm.scale
+        )
+        for n in numbers
+        for arm in arms
     ]
-    others = [r for r in design.regressors if r.name not in {arm.name for arm in arms}]
-    fitted = fitted.recoded(design.with_regressors(others + arms))
-    numbers = range(groups.keys.size)
-    own = [Regressor(f"group {number}\0", "", groups, number) for number in numbers[1:]]
-    within = [
-        [Regressor(f"{arm.name}\0{number}", "", _Within(arm, groups, number)) for arm in arms]
-        for number in numbers
-    ]
-    design = design.with_regressors([*others, *own, *(r for group in within for r in group)])
-    shared, effect = np.split(fitted.parameters, [-len(arms)])
-    start = Fitted(
-        design, np.concatenate([shared, np.zeros(len(own)), np.tile(effect, len(numbers))])
-    )
-    description = yield from describe(design)
-    # On a long table one step less leaves an error far below the standard error.
-    fit = yield from refit(
-        start, description, tolerance=3e-3 if description.rows > _ROUGH_ROWS else 1e-6
-    )
-    found = yield from effects(
-        fit, analysis.question, [[r.name for r in group] for group in within]
-    )
-    return [group[[arm.name for arm in arms].index(column)] for group in found]
+    parameters = np.concatenate([shared, np.zeros(len(intercepts)), np.tile(effect, keys.size)])
+    start = Fitted(design.with_regressors([*others, *intercepts, *slopes]), parameters)
+    if entry.test.n >= _LONG_ROWS and counts.min() >= _LARGE_GROUP and not entry.test.n_missing:
+        # The rows are those of the fit. A last step this short leaves a tenth of a standard error.
+        assert analysis.fit is not None
+        known = analysis.fit.description.of_standardised(start.design)
+        fit = yield from refit(start, known, tolerance=0.7 * entry.test.n**-0.25)
+    else:
+        fit = yield from refit(start, tolerance=1e-6)
+    named = [[r.name for r in slopes[n * len(arms) :][: len(arms)]] for n in numbers]
+    found = yield from effects(fit, analysis.question, named, treatment_spread(base, column))
+    return [group[names.index(column)] for group in found]

@@ -7,12 +7,12 @@ import numpy as np
 
 from tramscan.errors import FitError
 from tramscan.findings.analysis import Analysis, residualised
-from tramscan.findings.effects import effects, with_constant_effect
+from tramscan.findings.effects import effects, treatment_spread, with_constant_effect
 from tramscan.findings.ranking import Entry, Family, rank, tested
-from tramscan.findings.subgroups import HIGHEST_KEY
 from tramscan.findings.tables import Row, label
 from tramscan.fit.description import describe
 from tramscan.fit.refit import refit
+from tramscan.kernels.cells import HIGHEST_KEY
 from tramscan.passes.driver import Passes
 from tramscan.passes.steps import Steps, checked
 from tramscan.scan.groups import Scheme
@@ -101,6 +101,7 @@ def grow_tree(
 
 
 def _fit_node(node: _Node, analysis: Analysis, max_depth: int, smallest: int) -> Steps[None]:
+    assert analysis.fit is not None
     columns = analysis.columns
     description = yield from describe(node.fitted.design)
     node.rows = description.rows
@@ -110,13 +111,14 @@ def _fit_node(node: _Node, analysis: Analysis, max_depth: int, smallest: int) ->
         return
     try:
         fit = yield from refit(node.fitted, description)
-        (node.effects,) = yield from effects(fit, analysis.question, [columns])
+        spread = treatment_spread(analysis.fit.fitted, columns[0])
+        (node.effects,) = yield from effects(fit, analysis.question, [columns], spread)
         node.fitted = fit.fitted
         if len(node.conditions) == max_depth:
             node.decision = {"status": "at the greatest depth"}
         elif node.rows < 2 * smallest:
             node.decision = {"status": "too few rows to split"}
-        elif all(effect["status"] == "ok" for effect in node.effects):
+        elif all("odds_ratio" in effect for effect in node.effects):
             node.scores = yield from residualised(fit.fitted, columns)
     except FitError:
         node.decision = {"status": "the refit failed"}

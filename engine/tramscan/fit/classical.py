@@ -73,12 +73,18 @@ def fit_classical(
 ) -> Steps[Fit]:
     """Fit `outcome` on its parents, of which the first is the treatment."""
     design = classical_design(outcome, parents, weight)
+    if extent.rows <= len(design.regressors) + 1:
+        raise FitError(
+            f"{extent.rows:,} rows are too few for {len(design.regressors):,} coefficients and an "
+            "intercept. Use fewer covariates."
+        )
     describing = describe(design, {v.name: v.levels for v in (outcome, *parents)})
+    sampling = starts.draw_sample(design, extent)
     if design.ordinal:
-        description = yield from describing
+        description, rows_sampled = yield from together(describing, sampling)
     else:
         ranking = quantiles(design.outcome, UsedRows(design), extent, starts.DOMAIN_SHARES)
-        description, ends = yield from together(describing, ranking)
+        description, rows_sampled, ends = yield from together(describing, sampling, ranking)
         design = replace(design, domain=starts.bernstein_domain(outcome.name, ends))
     require_arms(design, description, parents[0])
     unfitted = Fitted(description.standardised(design), np.zeros(design.width))
@@ -88,8 +94,7 @@ def fit_classical(
     rows, start = description.rows, starts.marginal_start(design, description)
     climb = partial(maximise, rows=rows, tolerance=starts.tolerance_for(rows), last=arms)
     optimum = None
-    if (warm := (yield from starts.sample_start(start, extent))) is not None:
-        # The heads of a sorted file's row groups can be a very poor sample.
+    if rows_sampled and (warm := starts.sample_start(start, rows_sampled)):
         optimum = yield from climb(warm, furthest=0.2 * rows**0.5, most_passes=10)
     if optimum is None or optimum.aliased or not optimum.converged:
         optimum = yield from climb(start)
@@ -113,13 +118,13 @@ def require_arms(design: Design, description: Description, treatment: Variable) 
         counts = _level_counts(design, description, name)
         if empty := [label for label, n in zip(treatment.levels, counts, strict=True) if not n]:
             raise FitError(
-                f"The arm {listing(empty)} of the treatment {name!r} is empty in {rows}. "
-                "Remove it from `levels`, or check the missing values."
+                f"The treatment {name!r} has an empty arm in {rows}: {listing(empty)}. "
+                "List only the arms in use under `levels`, or check the missing values."
             )
     if not description.deviations[own].any():
         raise FitError(
-            f"The treatment {name!r} is constant in {rows}, so all other arms are empty. "
-            "Check the column and the missing values."
+            f"The treatment {name!r} is constant in {rows}, so there is no other arm or dose to "
+            "compare with. Check the column, its scale and the missing values."
         )
 
 
@@ -158,9 +163,9 @@ def require_convergence(optimum: Optimum) -> None:
     if optimum.diverging:
         names = [design.regressors[place].name for place in optimum.diverging]
         raise FitError(
-            f"Separation: {listing(names, 5)} predicts {design.name!r} perfectly in some rows, so "
-            "the fit does not converge to a finite coefficient. Remove that covariate, or merge "
-            "its rare levels."
+            f"Separation: some rows' {design.name!r} is predicted perfectly by "
+            f"{listing(names, 5)}, so the fit does not converge to a finite coefficient. Remove "
+            "such a covariate, merge rare levels, or correct codes such as -9999 for missing."
         )
     if not optimum.converged:
         raise FitError(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tramscan.errors import FitError, listing
+from tramscan.kernels.cells import ROW_VARIANCE
 from tramscan.kernels.latent import describe_rows
 from tramscan.passes.steps import Reduction, State, Steps, over_rows
 from tramscan.scan.inputs import Floats, Scores
@@ -25,6 +26,11 @@ class Description:
     levels: Floats
     missing: dict[str, int]
 
+    def of_standardised(self, design: Design) -> "Description":
+        """Describe the same rows for a design that is to be taken as standardised already."""
+        count, levels = len(design.regressors), self.levels[self.levels > 0]
+        return Description(self.rows, self.rows, np.zeros(count), np.ones(count), levels, {})
+
     def standardised(self, design: Design) -> Design:
         """Center and scale the regressors, and let the weights average one."""
         regressors = [
@@ -41,7 +47,7 @@ class Description:
 
 class _Describe(Reduction):
     def __init__(self, design: Design, levels: dict[str, tuple[str, ...] | None]) -> None:
-        self.design, self.columns, self.levels = design, design.columns, levels
+        self.design, self.columns, self.levels = design, (*design.columns, *levels), levels
 
     def create(self) -> State:
         spread = np.zeros((2, len(self.design.regressors)))
@@ -79,10 +85,10 @@ def describe(
     missing = {name: int(count) for name, count in zip(levels, gaps, strict=True) if count}
     if not rows:
         worst = sorted(missing, key=missing.__getitem__, reverse=True)
-        cause = f"The most values are missing in {listing(worst, 3)}" if worst else "No row counts"
+        remedy = f"Check {listing(worst, 3)}, where the most are missing." if worst else ""
         raise FitError(
-            f"No row has {design.name!r} and all its terms. {cause}; check those columns"
-            f"{' and the weights' if design.weight else ''}, or leave them out."
+            f"No row has a value for {design.name!r} and for all its terms"
+            f"{', with a weight above zero' if design.weight else ''}. {remedy}".rstrip()
         )
     if not np.isfinite(squares).all():
         name = design.regressors[int(np.isfinite(squares).argmin())].parent
@@ -91,7 +97,7 @@ def describe(
 
 
 class UsedRows(Scores):
-    """Ones in the rows that a design uses, so that a scan's cells count them."""
+    """Marks the rows that a design uses, so that a scan's cells count them."""
 
     def __init__(self, design: Design) -> None:
         self.design, self.columns = design, design.columns
@@ -100,6 +106,8 @@ class UsedRows(Scores):
         def compute() -> Floats:
             used = np.empty(chunk.rows)
             self.design.call(describe_rows, chunk, used, NOTHING, _NO_LEVELS)
-            return np.ones((chunk.rows, 4)) if used.all() else np.repeat(used, 4).reshape(-1, 4)
+            lanes = np.zeros((chunk.rows, 2))
+            np.subtract(used, 0.5, out=lanes[:, ROW_VARIANCE])
+            return lanes
 
         return chunk.derived(self, compute)

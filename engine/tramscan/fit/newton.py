@@ -1,6 +1,7 @@
 """Newton's method over chunks, with the Bernstein increments bounded below by zero."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,13 +19,9 @@ _LONGEST_STEP = 30.0
 _DAMPING = 1e-13
 
 
-def likelihood(fitted: Fitted, chunk: Chunk, sums: State, scores: Floats = NOTHING) -> float:
-    """Add a chunk's gradient and information to `sums`, or its rows' scores to `scores`."""
-    design = fitted.design
-    arguments = chunk, fitted.parameters, design.size, sums[0], sums[1], scores
-    if design.ordinal:
-        return design.call(ordinal_likelihood, *arguments, design.cutpoint_offsets(chunk))
-    return design.call(continuous_likelihood, *arguments)
+def likelihood_kernel(design: Design) -> Callable[..., float]:
+    """Give the kernel of `tramscan.kernels.likelihood` for this design."""
+    return ordinal_likelihood if design.ordinal else continuous_likelihood
 
 
 class _Likelihood(Summing):
@@ -36,7 +33,9 @@ class _Likelihood(Summing):
         return [np.zeros(width), np.zeros((width, width)), np.zeros(1)]
 
     def append(self, state: State, chunk: Chunk) -> None:
-        state[2] += likelihood(self.fitted, chunk, state)
+        design, parameters = self.fitted.design, self.fitted.parameters
+        sums = state[0], state[1], NOTHING, NOTHING
+        state[2] += design.call(likelihood_kernel(design), chunk, parameters, design.size, *sums)
 
 
 @dataclass(frozen=True)
@@ -91,6 +90,7 @@ def maximise(
     aliased, metric = _aliased(design, information, last)
     basis, bounded = _free_basis(design, aliased)
     firsts = basis.argmax(axis=0)
+    jumps = np.array([r.scale * (r.level >= 0) for r in design.regressors])
     # An end slope of `h` that touched zero would take a pass for each doubling to come back.
     reach = np.where((firsts == 1) | (firsts >= design.size - 2), 0.99, 1.0)
     passes, iterations, stalls, size, distance = 1, 0, 0, math.inf, math.nan
@@ -102,7 +102,9 @@ def maximise(
         distance = math.sqrt(abs(gain)) if iterations == 0 else distance
         before, size = size, math.sqrt(abs(step @ metric @ step))
         iterations += 1
-        converged = size < tolerance and gain < 1e8 * tolerance**2
+        # Rare levels and outliers hardly move the mean latent, so look at them apart.
+        own = np.abs(step[design.size :] * jumps).max(initial=0.0)
+        converged = size < tolerance and own < 10.0 * tolerance + 1e-4 and gain < 1e8 * tolerance**2
         # Under separation the likelihood stops rising while the steps stay as long.
         stalls = stalls + 1 if gain < 1e-7 and size > max(0.3 * before, 1e-5) else 0
         converged |= gain < 1e-16 * rows and 0.3 * before < size < 1e-5  # Only rounding is left.
@@ -170,7 +172,10 @@ def _free_basis(design: Design, aliased: list[int]) -> tuple[Floats, NDArray[np.
 def _solve(matrix: Floats, right: Floats) -> Floats:
     damped = matrix.copy()
     damped.flat[:: len(matrix) + 1] = np.diag(matrix) * (1.0 + _DAMPING) + 1e-200
-    return np.linalg.solve(damped, right)
+    try:
+        return np.asarray(np.linalg.solve(damped, right), np.float64)
+    except np.linalg.LinAlgError:  # Exactly singular: move only where the likelihood bends.
+        return np.asarray(np.linalg.lstsq(damped, right)[0], np.float64)
 
 
 def _bounded_step(curve: Floats, slope: Floats, floor: Floats) -> tuple[Floats, NDArray[np.bool_]]:

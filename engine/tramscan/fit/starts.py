@@ -17,13 +17,13 @@ from tramscan.storage.chunks import Chunk
 
 CONTROL_POINTS = 22
 DOMAIN_SHARES = [0.05, 0.95]
-_SAMPLE_CELLS = 2_000_000
-_SAMPLE_ROWS = 65_536
+_SAMPLE_CELLS, _SAMPLE_ROWS = 3_000_000, 131_072
+_LONG_ROWS, _VERY_LONG_ROWS = 262_144, 2_000_000
 
 
 def tolerance_for(rows: int) -> float:
-    """Give the step at which to stop. Long tables save a pass; their error is still near 1e-10."""
-    return 1e-5 if rows > 4 * _SAMPLE_ROWS else 1e-8
+    """Give the step at which to stop. Long tables save passes, and end within 1e-10 or 1e-7."""
+    return 1e-8 if rows < _LONG_ROWS else 1e-5 if rows < _VERY_LONG_ROWS else 5e-4
 
 
 def bernstein_domain(name: str, quantiles: Floats) -> tuple[float, float]:
@@ -85,18 +85,28 @@ class _FeatureArrays:
         return [feature.values(chunk) for feature in self.design.features]
 
 
-def sample_start(start: Fitted, extent: Extent) -> Steps[Fitted | None]:
-    """Give a sample's optimum, from which a long table needs only two or three passes."""
-    design = start.design
-    rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(design.features))
-    if extent.rows < 4 * _SAMPLE_ROWS or rows < 20 * design.width:
+def draw_sample(design: Design, extent: Extent) -> Steps[Chunk | None]:
+    """Give evenly spaced rows of a long table, as a chunk that knows the design's features.
+
+    They do not depend on the files' layout, and so neither does any step of the fit.
+    """
+    rows = min(
+        max(extent.rows // 16, _LONG_ROWS // 8), _SAMPLE_ROWS, _SAMPLE_CELLS // len(design.features)
+    )
+    if extent.rows < _LONG_ROWS or rows < 20 * design.width:
         return None
-    arrays = yield from sample(_FeatureArrays(design), design.columns, rows, extent)
+    arrays = yield from sample(_FeatureArrays(design), design.columns, rows, extent, even=True)
     chunk = Chunk(0, arrays.shape[1], {})
     for feature, values in zip(design.features, arrays, strict=True):
         chunk.derived(feature, values.view)
+    return chunk
+
+
+def sample_start(start: Fitted, chunk: Chunk) -> Fitted | None:
+    """Give a sample's optimum, from which the whole table needs only two or three passes."""
+    design = start.design
     ridge = np.ones(len(design.regressors))  # A sample may be separated where the table is not.
-    steps = maximise(start, chunk.rows, tolerance=2e-2, ridge=ridge, most_passes=20)
+    steps = maximise(start, chunk.rows, tolerance=3e-2, ridge=ridge, most_passes=20)
     optimum = locally(steps, chunk)
     intercept = optimum.fitted.parameters[: design.size]
     if design.ordinal:  # A level that the sample lacks may have lost its interval.

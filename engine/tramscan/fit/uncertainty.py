@@ -1,13 +1,12 @@
 """Standard errors, model-based and robust, and each row's influence on the estimates."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from tramscan.fit.classical import Fit
-from tramscan.fit.newton import likelihood
+from tramscan.fit.newton import likelihood_kernel
 from tramscan.passes.steps import Reduction, State, Steps, over_rows
 from tramscan.scan.groups import Grouping
 from tramscan.scan.inputs import Floats
@@ -16,7 +15,7 @@ from tramscan.storage.chunks import Chunk
 
 FEWEST_CLUSTERS = 10
 _LEADERS = 5
-_NO_SUMS = [np.empty(0), NOTHING]
+_BEARING = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,16 +31,12 @@ class Contrasts:
         """Give each row's pull on each estimate, which leaving it out undoes; and the used rows."""
 
         def compute() -> tuple[Floats, np.ndarray]:
-            scores = np.zeros((self.fitted.design.width, chunk.rows))
-            likelihood(self.fitted, chunk, _NO_SUMS, scores)
-            return self.leverage @ scores, scores[: self.fitted.design.size].any(axis=0)
+            design, out = self.fitted.design, np.empty((1 + self.estimates.size, chunk.rows))
+            arguments = self.fitted.parameters, design.size, np.empty(0), NOTHING, self.leverage
+            design.call(likelihood_kernel(design), chunk, *arguments, out)
+            return out[1:], out[0] > 0.0
 
         return chunk.derived(self, compute)
-
-    @property
-    def row_bytes(self) -> int:
-        """What `influence` derives from each row."""
-        return 8 * (self.fitted.design.width + 2 * self.estimates.size)
 
 
 def contrasts_of(fit: Fit, combinations: Floats) -> Contrasts:
@@ -56,10 +51,14 @@ def contrasts_of(fit: Fit, combinations: Floats) -> Contrasts:
 
 @dataclass(frozen=True)
 class Sandwich:
-    """Robust errors. `leaders` are the most influential rows, and `pulls` their influence."""
+    """Robust errors. `leaders` are the most influential rows, and `pulls` their influence.
+
+    `bearing` counts the clusters that bear on each estimate; with too few its error is NaN.
+    """
 
     errors: Floats
     clusters: int | None
+    bearing: np.ndarray | None
     leaders: np.ndarray
     pulls: Floats
 
@@ -70,22 +69,19 @@ class _InfluenceSums(Reduction):
         self.columns = (*contrasts.fitted.design.columns, *([clusters.name] if clusters else []))
 
     def create(self) -> State:
-        count, groups = (
-            self.contrasts.estimates.size,
-            len(self.clusters.levels) if self.clusters else 1,
-        )
-        none = np.empty((count, 0))
-        return [np.zeros((count, groups)), np.zeros(groups, bool), none.astype(np.int64), none]
+        groups = len(self.clusters.levels) if self.clusters else 1
+        sums, squares = np.zeros((2, self.contrasts.estimates.size, groups))
+        return [sums, squares, np.empty((len(sums), 0), np.int64), np.empty((len(sums), 0))]
 
     def append(self, state: State, chunk: Chunk) -> None:
         influence, used = self.contrasts.influence(chunk)
         if self.clusters is None:
-            state[0][:, 0] += np.einsum("ij,ij->i", influence, influence)
+            state[1][:, 0] += np.einsum("ij,ij->i", influence, influence)
         else:
             codes = self.clusters.codes(chunk, used)
-            state[1][codes[used]] = True
-            for sums, pulls in zip(state[0], influence, strict=True):
+            for sums, squares, pulls in zip(state[0], state[1], influence, strict=True):
                 np.add.at(sums, codes, pulls)
+                np.add.at(squares, codes, pulls * pulls)
         if self.leaders:
             sizes = np.abs(influence)
             rows = np.empty((len(sizes), min(self.leaders, chunk.rows)), np.int64)
@@ -98,7 +94,7 @@ class _InfluenceSums(Reduction):
     def combine(self, earlier: State, later: State) -> State:
         return [
             earlier[0] + later[0],
-            earlier[1] | later[1],
+            earlier[1] + later[1],
             *self._leading(earlier[2:], later[2:]),
         ]
 
@@ -113,21 +109,27 @@ def sandwich(
 ) -> Steps[Sandwich]:
     """Give HC0 errors, or with clusters their sums' errors, scaled by `G / (G - 1)`."""
     reduction = _InfluenceSums(contrasts, clusters, _LEADERS * leaders)
-    sums, seen, rows, pulls = yield from over_rows(reduction)
+    sums, squares, rows, pulls = yield from over_rows(reduction)
     if clusters is None:
-        return Sandwich(np.sqrt(sums[:, 0]), None, rows, pulls)
-    count = int(seen.sum())
-    factor = count / (count - 1) if count >= FEWEST_CLUSTERS else math.nan
-    return Sandwich(np.sqrt(factor * (sums**2).sum(axis=1)), count, rows, pulls)
+        return Sandwich(np.sqrt(squares[:, 0]), None, None, rows, pulls)
+    count = int(squares.any(axis=0).sum())
+    shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+    bearing = np.sum(shares > _BEARING * np.sum(shares**2, axis=1, keepdims=True), axis=1)
+    errors = np.sqrt(count / max(count - 1, 1) * np.sum(sums**2, axis=1))
+    return Sandwich(
+        np.where(bearing < FEWEST_CLUSTERS, np.nan, errors), count, bearing, rows, pulls
+    )
 
 
 def odds_ratios(
-    estimates: Floats, errors: Floats, *, ordinal: bool, clusters: int | None = None
+    estimates: Floats, errors: Floats, *, ordinal: bool, clusters: np.ndarray | None = None
 ) -> list[dict[str, float]]:
     """Give the odds ratios of a higher outcome, with 95% intervals; NaN where they overflow."""
-    reach = special.stdtrit(clusters - 1, 0.975) if clusters else special.ndtri(0.975)
-    logs = (estimates if ordinal else -estimates) + np.outer([0.0, -reach, reach], errors)
-    logs[0] = estimates if ordinal else -estimates
+    reach = errors * (
+        special.ndtri(0.975) if clusters is None else special.stdtrit(clusters - 1, 0.975)
+    )
+    middle = estimates if ordinal else -estimates
+    logs = np.array([middle, middle - reach, middle + reach])
     ratios = np.exp(np.where(np.abs(logs) < 700.0, logs, np.nan))
     keys = "odds_ratio", "odds_ratio_low", "odds_ratio_high"
     return [dict(zip(keys, column, strict=True)) for column in ratios.T.tolist()]

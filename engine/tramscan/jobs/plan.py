@@ -67,7 +67,7 @@ def make_plan(
                 source.require([name])
 
     keep = _expand(job, "keep", job.keep, source, set())
-    reserved = {*job.outcome, job.treatment, *filter(None, (job.weights, job.cluster)), *keep}
+    reserved = {*job.outcome, job.treatment, *filter(None, (job.weights, job.cluster))}
     covariates = _expand(job, "covariates", job.covariates or (), source, reserved)
     if model is not None:
         reserved |= model.descendants(job.treatment)

@@ -6,11 +6,15 @@ Bins keep the values' order, and a sample makes them about equally full. Most co
 """
 
 import numpy as np
-from numba import boolean, float64, int64, uint8
+from numba import boolean, float64, int32, int64, uint8, uint16
+from numpy.typing import NDArray
 
 from tramscan.kernels.cells import (
-    COUNT,
+    INFORMATION,
     MISSING,
+    ROW_INFORMATION,
+    ROW_SCORE,
+    ROW_VARIANCE,
     Flags,
     Floats,
     Integers,
@@ -19,10 +23,11 @@ from tramscan.kernels.cells import (
     key_of,
 )
 from tramscan.kernels.compiler import helper, kernel, reads, writes
-from tramscan.kernels.lanes import add_lanes, prefetch, raise_pair
+from tramscan.kernels.lanes import add_lanes, add_score, prefetch, raise_pair
 
-_TILE = 512
+_TILE = 1024
 _TABLE_BITS = 13
+_SPARE_BINS = 65_000
 _LAYOUT = (reads(int64), boolean, reads(float64), reads(int64, 2), int64)
 
 
@@ -42,7 +47,7 @@ def fit_curve(sample: Integers, floating: bool, bins: int) -> tuple[Floats, int]
     for i in range(size):
         values[i] = np.int64(sample[i]).view(np.float64) if floating else np.float64(sample[i])
     low, high = values[trim], values[size - 1 - trim]
-    curve, best = np.zeros(4), 3.0  # More crowding than this needs too many bins.
+    curve, best = np.zeros(4), min(max(_SPARE_BINS / bins, 2.5), 6.0)  # The most crowding allowed.
     for shape in range(4):
         center = values[size // 2] if shape < 2 else low if shape == 2 else high
         knee = (high - low) * (2.0 if shape == 1 else 0.1)
@@ -56,7 +61,7 @@ def fit_curve(sample: Integers, floating: bool, bins: int) -> tuple[Floats, int]
         pairs = in_bin = tied = 0
         previous = -1
         for i in range(trim, size - trim):
-            code = np.int64((_bend(sample[i], floating, center, knee) - first) * (bins / span))
+            code = int((_bend(sample[i], floating, center, knee) - first) * (bins / span))
             in_bin = in_bin + 1 if code == previous else 0
             tied = tied + 1 if in_bin and values[i] == values[i - 1] else 0
             pairs, previous = pairs + in_bin - tied, code
@@ -66,7 +71,7 @@ def fit_curve(sample: Integers, floating: bool, bins: int) -> tuple[Floats, int]
             curve[0], curve[1], curve[2], curve[3] = center, knee, scale, 1.5 - first * scale
         if best < 1.5:
             break
-    return curve, np.int64(max(best, 1.0) * bins) + 3 if curve[2] else 0
+    return curve, int(max(best, 1.0) * bins) + 3 if curve[2] else 0
 
 
 @helper()
@@ -136,13 +141,42 @@ def _locate(
         codes[i] = bins if keys[i] == MISSING else codes[i]
 
 
-@helper(inline=True)
-def _add_row(lanes: Floats, row: int, key: int, code: int, sums: Floats, ends: Integers) -> None:
-    if lanes.shape[1] == 4:
-        add_lanes(sums, 4 * code, lanes, 4 * row, 4)
-    else:
-        add_lanes(sums, 8 * code, lanes, 8 * row, 8)
-    raise_pair(ends, 2 * code, key, ~key)
+@helper()
+def _add_rows(lanes: Floats, codes: Integers, sums: Floats, coming: Integers) -> None:
+    """Add the rows to the sums that `codes` name; fetch the values `coming` after them meanwhile."""
+    if lanes.shape[1] == 2:  # Constant strides keep this loop, the hottest of all, in registers.
+        flat = lanes.reshape(-1)
+        for i in range(codes.size):
+            prefetch(coming, i + _TILE)
+            prefetch(flat, 2 * i + 256)
+            if flat[np.uint64(2 * i + ROW_VARIANCE)] >= 0.0:
+                add_score(sums, 4 * codes[i], flat, 2 * i)
+        return
+    for i in range(codes.size):
+        if lanes[i, ROW_VARIANCE] >= 0.0:
+            add_score(sums, 8 * codes[i], lanes, 4 * i)
+            sums[codes[i], INFORMATION] += lanes[i, ROW_INFORMATION]
+
+
+@helper()
+def _track_ends(lanes: Floats, keys: Integers, codes: Integers, ends: Integers) -> None:
+    for i in range(codes.size):
+        if lanes[i, ROW_VARIANCE] >= 0.0:
+            raise_pair(ends, 2 * codes[i], keys[i], ~keys[i])
+
+
+@kernel(reads(float64), int64)
+def inner_bits(curve: Floats, bins: int) -> Integers:
+    """Invert a curve for floats: give two values that should lie inside each bin."""
+    values = np.empty((2, bins))
+    center, knee, inverse, offset = curve[0], curve[1], 1.0 / curve[2], curve[3]
+    for side in range(2):
+        for code in range(bins):
+            rise = (code + 0.25 + 0.5 * side - offset) * inverse
+            bits = np.int64(min(abs(rise), 4e18)) + np.float64(knee).view(np.int64)
+            size = np.int64(bits).view(np.float64) - knee
+            values[side, code] = center + (size if rise > 0.0 else -size)
+    return values.view(np.int64)
 
 
 @kernel(*_LAYOUT)
@@ -153,7 +187,7 @@ def bin_rows(bits: Integers, floating: bool, curve: Floats, table: Integers, bin
     return work[1]
 
 
-@kernel(*_LAYOUT, reads(float64, 2), writes(float64, 2), writes(int64, 2))
+@kernel(*_LAYOUT, reads(float64, 2), writes(float64, 2), writes(int64, 2), writes(uint16))
 def fill_bins(
     bits: Integers,
     floating: bool,
@@ -163,24 +197,30 @@ def fill_bins(
     lanes: Floats,
     sums: Floats,
     ends: Integers,
+    memo: NDArray[np.uint16],
 ) -> None:
-    """Add each used row to its bin. `ends` has a bin's highest key, and its lowest inverted."""
+    """Add each used row to its bin.
+
+    Unless empty, `ends` tracks a bin's highest key, and its lowest inverted; and `memo` keeps
+    each row's bin for `select_rows`.
+    """
     work = np.empty((2, _TILE + 8), np.int64)
     # Other candidates have pushed these bins out of the cache; they load faster in order.
     for line in range(0, min(sums.size, bits.size), 8):
         prefetch(sums, line)
-        prefetch(ends, line // 2)
+        prefetch(ends, min(line // 2, ends.size))
     for start in range(0, bits.size, _TILE):
-        tile = bits[start : start + _TILE]
+        tile, own = bits[start : start + _TILE], lanes[start:]
         _locate(tile, floating, curve, table, bins, work)
-        for i in range(tile.size):
-            prefetch(tile, i + _TILE)
-            prefetch(lanes, (start + i + 64) * lanes.shape[1])
-            if lanes[np.uint64(start + i), COUNT] > 0.0:
-                _add_row(lanes, start + i, work[0, i], work[1, i], sums, ends)
+        noted = memo[start:]
+        for i in range(tile.size if memo.size else 0):
+            noted[i] = work[1, i]
+        _add_rows(own, work[1, : tile.size], sums, tile)
+        if ends.size:
+            _track_ends(own, work[0], work[1, : tile.size], ends)
 
 
-@kernel(*_LAYOUT, reads(float64, 2), reads(uint8), reads(int64, 2))
+@kernel(*_LAYOUT, reads(float64, 2), reads(uint8), reads(int64, 2), reads(uint16))
 def select_rows(
     bits: Integers,
     floating: bool,
@@ -190,14 +230,18 @@ def select_rows(
     lanes: Floats,
     open_bins: Flags,
     ranges: Integers,
+    memo: NDArray[np.uint16],
 ) -> tuple[Integers, Floats]:
-    """Give the keys and lanes of the used rows in `open_bins`, in their order.
+    """Give the used rows in `open_bins`, in their order: their keys, and their sums as cells.
 
     Unless `ranges` (lowest keys, then highest) is empty, they must lie in one of those too.
     """
     work, rows = np.empty((2, _TILE + 8), np.int64), np.empty(bits.size + 1, np.uint32)
     found = 0
-    for start in range(0, bits.size, _TILE):
+    for i in range(memo.size):
+        rows[np.uint64(found)] = i
+        found += open_bins[memo[i]]
+    for start in range(memo.size, bits.size, _TILE):
         tile = bits[start : start + _TILE]
         _locate(tile, floating, curve, table, bins, work)
         for i in range(tile.size):
@@ -205,7 +249,7 @@ def select_rows(
             rows[np.uint64(found)] = start + i
             found += open_bins[np.uint64(work[1, i])]
     width = lanes.shape[1]
-    keys, picked = np.empty(found, np.int64), np.zeros((found, width))
+    keys, picked = np.empty(found, np.int64), np.zeros((found, 2 * width))
     kept = 0
     for j in range(found):
         row, coming = np.int64(rows[j]), np.int64(rows[min(j + 24, found - 1)])
@@ -216,16 +260,18 @@ def select_rows(
             cell = count_below(ranges[1], key)
             if cell == ranges.shape[1] or key < ranges[0, cell]:
                 continue
-        keys[kept] = key
-        for lane in range(0, width, 4):  # An unused row adds zeros, and the next takes its place.
-            add_lanes(picked, kept * width + lane, lanes, row * width + lane, 4)
-        kept += lanes[row, COUNT] > 0.0
+        if lanes[row, ROW_VARIANCE] >= 0.0:
+            keys[kept] = key
+            add_score(picked, 2 * kept * width, lanes, row * width)
+            if width > 2:
+                picked[kept, INFORMATION] = lanes[row, ROW_INFORMATION]
+            kept += 1
     return keys[:kept], picked[:kept]
 
 
 @kernel(reads(int64), reads(float64, 2), reads(int64, 2), writes(float64, 2), writes(int64, 2))
 def fill_finer_bins(
-    keys: Integers, lanes: Floats, cuts: Integers, sums: Floats, ends: Integers
+    keys: Integers, picked: Floats, cuts: Integers, sums: Floats, ends: Integers
 ) -> None:
     """Add selected rows to bins that cut their cells evenly.
 
@@ -234,4 +280,42 @@ def fill_finer_bins(
     for i in range(keys.size):
         cell = count_below(cuts[1], keys[i])
         inside = np.int64(distance(cuts[0, cell], keys[i]) >> np.uint64(cuts[2, cell]))
-        _add_row(lanes, i, keys[i], cuts[3, cell] + inside, sums, ends)
+        code, width = cuts[3, cell] + inside, picked.shape[1]
+        for lane in range(0, width, 4):
+            add_lanes(sums, code * width + lane, picked, i * width + lane, 4)
+        raise_pair(ends, 2 * code, keys[i], ~keys[i])
+
+
+@kernel(*_LAYOUT, reads(float64, 2), reads(int32), reads(int64), float64, writes(float64, 2))
+def walk_ties(
+    bits: Integers,
+    floating: bool,
+    curve: Floats,
+    table: Integers,
+    bins: int,
+    lanes: Floats,
+    slots: NDArray[np.int32],
+    values: Integers,
+    mean: float,
+    walks: Floats,
+) -> None:
+    """Follow the centered running sum of each of `values` in row order: its end, top and bottom.
+
+    `slots` gives each bin's row of `walks`, whose last row is a dump; it is negative where a bin
+    holds other values too.
+    """
+    work = np.empty((2, _TILE + 8), np.int64)
+    for start in range(0, bits.size, _TILE):
+        tile, own = bits[start : start + _TILE], lanes[start:]
+        _locate(tile, floating, curve, table, bins, work)
+        for i in range(tile.size):
+            slot = np.int64(slots[np.uint64(work[1, i])])
+            if slot < 0:
+                slot = np.int64(min(count_below(values, work[0, i]), values.size - 1))
+                slot = slot if values[slot] == work[0, i] else np.int64(values.size)
+            if own[i, ROW_VARIANCE] >= 0.0:
+                walk = np.uint64(slot)
+                position = walks[walk, 0] + (own[i, ROW_SCORE] - mean)
+                walks[walk, 0] = position
+                walks[walk, 1] = max(walks[walk, 1], position)
+                walks[walk, 2] = min(walks[walk, 2], position)

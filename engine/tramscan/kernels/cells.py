@@ -1,9 +1,10 @@
 """Keys, lanes and cells: what the sort-free scan works with.
 
-A candidate's values become order-preserving int64 keys. Each row brings *lanes*: its score, the
-score's absolute value, its variance, and 1 (all zero for a row that the model does not use);
-with sampling weights four more hold its information. A *cell* is a range of keys with the sums
-of its rows' lanes. It is *pure* when it holds one distinct value.
+A candidate's values become order-preserving int64 keys. Each row brings its *lanes*: its score
+and its variance, which is negative if the model does not use the row; with sampling weights also
+its information. A *cell* is a range of keys with sums over its rows: of the scores, their absolute
+values, the variances and ones, and with weights four more for the information. A cell is *pure*
+when it holds one distinct value.
 """
 
 import numpy as np
@@ -11,15 +12,16 @@ from numba import boolean, float64, int32, int64
 from numpy.typing import NDArray
 
 from tramscan.kernels.compiler import helper, kernel, reads, writes
-from tramscan.kernels.lanes import add_lanes
+from tramscan.kernels.lanes import add_lanes, prefetch
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.uint8]
 
 SCORE, SIZE, VARIANCE, COUNT, INFORMATION = range(5)
+ROW_SCORE, ROW_VARIANCE, ROW_INFORMATION = range(3)
 MISSING = -(2**63)
-_MAGNITUDE = 2**63 - 1
+HIGHEST_KEY = _MAGNITUDE = 2**63 - 1
 _INFINITY_BITS = 0x7FF << 52
 
 
@@ -43,7 +45,7 @@ def count_below(ascending: Integers, key: int) -> int:
     first, length = 0, ascending.size
     while length > 1:
         half = length >> 1
-        first += half & -np.int64(ascending[np.uint64(first + half - 1)] < key)
+        first += half & -int(ascending[np.uint64(first + half - 1)] < key)
         length -= half
     return first + (ascending[np.uint64(first)] < key)
 
@@ -55,17 +57,6 @@ def keys_of(bits: Integers, floating: bool) -> Integers:
     for i in range(bits.size):
         keys[i] = key_of(bits[i], floating)
     return keys
-
-
-@kernel(reads(int64), reads(float64, 2), reads(int64), float64, writes(float64, 2))
-def walk_ties(keys: Integers, lanes: Floats, values: Integers, mean: float, walks: Floats) -> None:
-    """Follow each tied value's centered running sum in row order: its end, top and bottom."""
-    for i in range(keys.size):
-        cell = count_below(values, keys[i])
-        position = walks[cell, 0] + lanes[i, SCORE] - mean
-        walks[cell, 0] = position
-        walks[cell, 1] = max(walks[cell, 1], position)
-        walks[cell, 2] = min(walks[cell, 2], position)
 
 
 _CELLS = (reads(int64), reads(int64), reads(float64, 2))
@@ -97,6 +88,7 @@ def merge_cells(
             old += 1
         else:
             cell = order[new]
+            prefetch(new_sums, order[min(new + 16, order.size - 1)] * width)
             last += last < 0 or new_low[cell] != out_low[last]
             out_low[last], out_high[last] = new_low[cell], new_high[cell]
             for lane in range(0, width, 4):
@@ -120,3 +112,19 @@ def add_by_code(codes: NDArray[np.int32], values: Floats, sums: Floats) -> None:
     for i in range(codes.size):
         for lane in range(0, width, 4):
             add_lanes(sums, np.int64(codes[i]) * width + lane, values, i * width + lane, 4)
+
+
+@kernel(reads(int64), boolean, reads(int64), reads(float64))
+def look_up(bits: Integers, floating: bool, cuts: Integers, table: Floats) -> Floats:
+    """Give the entry of `table` for each value's bin of `grid_bins`."""
+    out = np.empty(bits.size)
+    if cuts.size == 2:  # Two sides of a split need no search, and so vectorise.
+        split, below, above, missing = cuts[0], table[0], table[1], table[2]
+        for i in range(bits.size):
+            key = key_of(bits[i], floating)
+            out[i] = missing if key == MISSING else above if key > split else below
+        return out
+    for i in range(bits.size):
+        key = key_of(bits[i], floating)
+        out[i] = table[cuts.size if key == MISSING else count_below(cuts, key)]
+    return out

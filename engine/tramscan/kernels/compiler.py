@@ -25,8 +25,8 @@ class _CompileNotice(event.Listener):
         if not self.given:
             self.given = True
             logging.getLogger("tramscan").warning(
-                "Compiling tramscan's kernels for this machine. This takes some 15 s, "
-                "and happens only once where a cache folder is writable."
+                "Compiling tramscan's kernels for this machine, which takes 10 to 20 s. If this "
+                "happens in every run, set NUMBA_CACHE_DIR to a folder that you can write to."
             )
 
     def on_end(self, _event: event.Event) -> None:

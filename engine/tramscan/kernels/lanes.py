@@ -6,9 +6,11 @@ LLVM splits each vector to fit the machine, so these run on any CPU that Numba s
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+# A call site leaves out the typing context, which a type checker would ask for.
+intrinsic: Any = extending.intrinsic
 
 
 def _vector_at(context: Any, builder: Any, array_type: Any, array: Any, at: Any, width: int) -> Any:
@@ -31,6 +33,25 @@ def add_lanes(_typing: Any, target: Any, to: Any, source: Any, at: Any, width: A
         return context.get_dummy_value()
 
     return types.void(target, types.intp, source, types.intp, width), generate
+
+
+@intrinsic
+def add_score(_typing: Any, target: Any, _to: Any, source: Any, _at: Any) -> Any:
+    """`target.flat[to:to + 4] += a, |a|, b, 1`, where `a, b = source.flat[at:at + 2]`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        into = _vector_at(context, builder, target, values[0], values[1], 4)
+        pair = builder.load(_vector_at(context, builder, source, values[2], values[3], 2), align=8)
+        words = ir.VectorType(ir.IntType(64), 4)
+        order = ir.Constant(ir.VectorType(ir.IntType(32), 4), [0, 0, 1, 1])
+        bits = builder.bitcast(builder.shuffle_vector(pair, pair, order), words)
+        bits = builder.and_(bits, ir.Constant(words, [-1, 2**63 - 1, -1, 0]))
+        bits = builder.or_(bits, ir.Constant(words, [0, 0, 0, 1023 << 52]))
+        old = builder.load(into, align=8)
+        builder.store(builder.fadd(old, builder.bitcast(bits, old.type)), into, align=8)
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, source, types.intp), generate
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from numba import boolean, float64, int64
 from tramscan.kernels.compiler import helper, kernel, reads, writes
 from tramscan.kernels.elementary import logistic_pair
 from tramscan.kernels.tiles import (
+    EDGE,
     OFFSET,
     OUTCOME,
     REGRESSORS,
@@ -17,7 +18,6 @@ from tramscan.kernels.tiles import (
     Integers,
     add_gram,
     add_rows,
-    bernstein_basis,
     level_bounds,
     load_tile,
     new_tile,
@@ -72,28 +72,47 @@ def describe_rows(
 
 
 @helper()
-def _expected_information(
-    side: Floats, count: int, cutpoints: Floats, row_cutpoints: Floats, start: int, work: Floats
+def _add_bernstein(
+    position: Floats, count: int, steps: Floats, work: Floats, total: Floats
 ) -> None:
-    """Fill `work[1]` with `(1 - sum P^3) / 3`, as a sum of positive terms that cannot cancel."""
-    information, previous, cut_offset = work[1], work[2], work[3]
+    """Add `h`, from its first control point and increments, by Horner's rule in two variables.
+
+    With `g` the polynomial of one degree less on the first points, and `d` that on the
+    increments, `h = g + u d` and `h' = degree * d`.
+    """
+    lower, rise, power, inside = work[0], work[1], work[2], work[3]
+    degree = steps.size - 1
     for i in range(count):
-        information[i], previous[i], cut_offset[i] = 0.0, 0.0, 0.0
-    for cut in range(cutpoints.size):
-        if row_cutpoints.size:
-            for i in range(count):
-                cut_offset[i] = row_cutpoints[cut, start + i] if side[WEIGHT, i] > 0.0 else 0.0
-        cutpoint = cutpoints[cut]
+        lower[i], rise[i], power[i] = 0.0, 0.0, 1.0
+        inside[i] = min(max(position[i], EDGE), 1.0 - EDGE)
+    point, binomial = 0.0, 1.0
+    for k in range(degree):
+        point += steps[k]
+        height, step = binomial * point, binomial * steps[k + 1]
         for i in range(count):
-            below, above = logistic_pair(cutpoint + cut_offset[i] - side[OFFSET, i])
-            # The telescoped form is sum_k F_k (1 - F_k) (F_{k+1} - F_{k-1}).
-            information[i] += max(below - previous[i], 0.0) * (
-                below * above + previous[i] * (1.0 - previous[i])
-            )
-            previous[i] = below
-            work[4, i] = below * above * above
+            lower[i] = lower[i] * (1.0 - inside[i]) + height * power[i]
+            rise[i] = rise[i] * (1.0 - inside[i]) + step * power[i]
+            power[i] *= inside[i]
+        binomial *= (degree - 1 - k) / (k + 1)
     for i in range(count):
-        information[i] += work[4, i]
+        total[i] += lower[i] + rise[i] * (inside[i] + degree * (position[i] - inside[i]))
+
+
+@helper()
+def _expected_information(shift: Floats, count: int, cutpoints: Floats, work: Floats) -> None:
+    """Fill `work[1]` with `(1 - sum P^3) / 3`, as a sum of positive terms that cannot cancel."""
+    information, previous, last = work[1], work[2], work[3]
+    for i in range(count):
+        information[i], previous[i] = 0.0, 0.0
+    for cutpoint in cutpoints:
+        for i in range(count):
+            below, above = logistic_pair(cutpoint - shift[i])
+            # The telescoped form is sum_k F_k (1 - F_k) (F_{k+1} - F_{k-1}).
+            spread = below * above + previous[i] * (1.0 - previous[i])
+            information[i] += (below - previous[i]) * spread
+            previous[i], last[i] = below, below * above * above
+    for i in range(count):
+        information[i] += last[i]
 
 
 @kernel(
@@ -121,25 +140,29 @@ def latent_rows(
     """Fill `out` with each row's derivative `r`, information `w`, weight `a`, then its `forms`.
 
     A form is a linear combination of `x = [1, regressors]`. Unless empty, `moments` gains the
-    lower triangle of `sum a w x x'`, and `sum a r x` as its last row.
+    lower triangle of `sum a w x x'`, and `sum a r x` as its last row. `row_cutpoints` add to the
+    cutpoints in `r` alone.
     """
     width = parameters.size - size + 1
-    side, work, bounds = new_tile(REGRESSORS + 1), new_tile(5), new_tile(2)
+    side, work, bounds = new_tile(REGRESSORS + 1), new_tile(4), new_tile(2)
     tile = new_tile(addresses.size - REGRESSORS + 1)
-    basis, slopes = new_tile(0 if ordinal else size), new_tile(0 if ordinal else size)
     shift, weight, derivative, information = side[OFFSET], side[WEIGHT], work[0], work[1]
     for start in range(0, rows, TILE):
         count = min(TILE, rows - start)
         load_tile(addresses, coding, start, count, side, tile[1:])
         add_rows(tile[1:], parameters[size:], count, shift)
         if ordinal:
-            level_bounds(side, count, parameters[:size], row_cutpoints, start, bounds)
+            level_bounds(side, count, parameters[:size], bounds)
+            for i in range(count if row_cutpoints.size else 0):
+                level = np.uint32(side[OUTCOME, i])
+                if weight[i] > 0.0:
+                    bounds[0, i] += row_cutpoints[level - 1, start + i] if level else 0.0
+                    bounds[1, i] += row_cutpoints[level, start + i] if level < size else 0.0
             for i in range(count):
                 derivative[i] = logistic_pair(bounds[0, i])[0] - logistic_pair(bounds[1, i])[1]
-            _expected_information(side, count, parameters[:size], row_cutpoints, start, work)
+            _expected_information(shift, count, parameters[:size], work)
         else:
-            bernstein_basis(side[OUTCOME], count, size, basis, slopes)
-            add_rows(basis, parameters[:size], count, shift)
+            _add_bernstein(side[OUTCOME], count, parameters[:size], work, shift)
             for i in range(count):
                 up, down = logistic_pair(shift[i])
                 derivative[i], information[i] = down - up, 1.0 / 3.0
@@ -179,7 +202,29 @@ def score_lanes(latent: Floats, form: int, expected: bool, lanes: Floats) -> Non
         weight, regressor = latent[2, i], latent[3 + form, i]
         score = weight * latent[0, i] * regressor
         information = weight * latent[1, i] * regressor * regressor
-        lanes[i, 0], lanes[i, 1] = score, abs(score)
-        lanes[i, 2], lanes[i, 3] = information if expected else score * score, weight > 0.0
-        for lane in range(4, lanes.shape[1]):
+        variance = information if expected else score * score
+        lanes[i, 0], lanes[i, 1] = score, variance if weight > 0.0 else -1.0
+        for lane in range(2, lanes.shape[1]):
             lanes[i, lane] = information
+
+
+@kernel(reads(float64), float64, float64, reads(float64))
+def bernstein_values(outcome: Floats, lower: float, upper: float, steps: Floats) -> Floats:
+    """Give `h` on the domain from `lower` to `upper`, from its first point and increments."""
+    values, work, position = np.zeros(outcome.size), new_tile(4), np.empty(TILE)
+    for start in range(0, outcome.size, TILE):
+        count, own = min(TILE, outcome.size - start), outcome[start:]
+        for i in range(count):
+            position[i] = (own[i] - lower) * (1.0 / (upper - lower))
+        _add_bernstein(position, count, steps, work, values[start:])
+    return values
+
+
+@kernel(reads(float64), float64, reads(float64), float64)
+def within_group(values: Floats, level: float, groups: Floats, group: float) -> Floats:
+    """Give the values, or the indicator of their `level`, inside one group and zero outside it."""
+    out = np.empty(values.size)
+    for i in range(values.size):
+        coded = values[i] if level < 0 else (values[i] == level) + 0.0 * values[i]
+        out[i] = coded * (groups[i] == group)
+    return out

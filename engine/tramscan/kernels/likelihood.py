@@ -1,7 +1,8 @@
 """The log-likelihood of a chunk, with its gradient and its information.
 
 Parameters are the intercept's, then the regressors'. Each kernel adds to `gradient` and to the
-lower triangle of `information`, and fills `scores` (parameters by rows) unless that is empty.
+lower triangle of `information`. Given `forms`, it instead fills `out` with each row's weight and
+then those linear forms of its scores.
 """
 
 import math
@@ -30,17 +31,21 @@ from tramscan.kernels.tiles import (
 )
 
 _DESIGN = (reads(int64), reads(float64, 2), int64)
-_SUMS = (writes(float64), writes(float64, 2), writes(float64, 2))
+_SUMS = (writes(float64), writes(float64, 2), reads(float64, 2), writes(float64, 2))
 # Past this distance the logistic tail is exactly exponential in float64.
 _FAR = 100.0
 
 
 @helper()
-def _add_scores(tile: Floats, rows: int, count: int, factor: Floats, out: Floats, at: int) -> None:
-    for row in range(rows):
-        target = out[row, at:]
+def _write_forms(
+    scores: Floats, weight: Floats, count: int, forms: Floats, out: Floats, start: int
+) -> None:
+    for row in range(out.shape[0]):
+        target = out[row, start:]
         for i in range(count):
-            target[i] += tile[row, i] * factor[i]
+            target[i] = 0.0 if row else weight[i]
+        if row:
+            add_rows(scores, forms[row - 1], count, target)
 
 
 @kernel(*_DESIGN, reads(float64), int64, *_SUMS)
@@ -52,7 +57,8 @@ def continuous_likelihood(
     size: int,
     gradient: Floats,
     information: Floats,
-    scores: Floats,
+    forms: Floats,
+    out: Floats,
 ) -> float:
     """Sum `log f(h + s) + log h'` for a Bernstein `h` with `size` control points.
 
@@ -87,9 +93,13 @@ def continuous_likelihood(
             inverse[i] = weight[i] / slope[i]
             slope[i] = math.sqrt(weight[i]) / slope[i]
         total += total_of(term, count)
-        if scores.size:
-            _add_scores(tile, width, count, derivative, scores, start)
-            _add_scores(slopes, sloped, count, inverse, scores, start)
+        if forms.size:
+            for row in range(width):
+                for i in range(count):
+                    tile[row, i] *= derivative[i]
+                for i in range(count if row < sloped else 0):
+                    tile[row, i] += slopes[row, i] * inverse[i]
+            _write_forms(tile, weight, count, forms, out, start)
         else:
             project_and_scale(tile, count, derivative, root, gradient)
             project_and_scale(slopes, count, inverse, slope, gradient[:sloped])
@@ -136,7 +146,7 @@ def _cutpoint_sums(
     return gradient, diagonal, beside
 
 
-@kernel(*_DESIGN, reads(float64), int64, *_SUMS, reads(float64, 2))
+@kernel(*_DESIGN, reads(float64), int64, *_SUMS)
 def ordinal_likelihood(
     addresses: Integers,
     coding: Floats,
@@ -145,10 +155,10 @@ def ordinal_likelihood(
     cuts: int,
     gradient: Floats,
     information: Floats,
-    scores: Floats,
-    row_cutpoints: Floats,
+    forms: Floats,
+    out: Floats,
 ) -> float:
-    """Sum `log P(y)` for `cuts` cutpoints, to which `row_cutpoints` add unless empty."""
+    """Sum `log P(y)` for `cuts` cutpoints."""
     width = parameters.size
     side, work, bounds, tile = new_tile(REGRESSORS + 1), new_tile(8), new_tile(2), new_tile(width)
     regressors, levels = tile[cuts:], side[OUTCOME]
@@ -157,15 +167,18 @@ def ordinal_likelihood(
         count = min(TILE, rows - start)
         load_tile(addresses, coding, start, count, side, regressors)
         add_rows(regressors, parameters[cuts:], count, side[OFFSET])
-        level_bounds(side, count, parameters[:cuts], row_cutpoints, start, bounds)
+        level_bounds(side, count, parameters[:cuts], bounds)
         _interval_terms(bounds, side[WEIGHT], count, work)
         total += total_of(work[_TERM], count)
-        if scores.size:
-            _add_scores(regressors, width - cuts, count, work[_SHIFT], scores[cuts:], start)
-            for i in range(count):
-                level = np.int64(levels[i])
-                scores[max(level - 1, 0), start + i] += work[_LOWER, i]
-                scores[min(level, cuts - 1), start + i] += work[_UPPER, i]
+        if forms.size:
+            for cut in range(cuts):
+                for i in range(count):
+                    upper, lower = levels[i] == cut, levels[i] == cut + 1
+                    tile[cut, i] = upper * work[_UPPER, i] + lower * work[_LOWER, i]
+            for row in range(cuts, width):
+                for i in range(count):
+                    tile[row, i] *= work[_SHIFT, i]
+            _write_forms(tile, side[WEIGHT], count, forms, out, start)
             continue
         for cut in range(cuts):
             slope, diagonal, beside = _cutpoint_sums(cut, levels, count, work, tile[cut])

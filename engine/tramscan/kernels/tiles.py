@@ -18,6 +18,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 TILE = 512
+EDGE = 1e-6  # This near the ends of its domain, `h` turns into its tangent.
 OUTCOME, WEIGHT, OFFSET, REGRESSORS = range(4)
 _STRIDE = TILE + 8  # A power of two would put all rows of a tile in the same cache sets.
 
@@ -84,11 +85,17 @@ def _blank_incomplete(
 @helper()
 def add_rows(tile: Floats, factors: Floats, count: int, total: Floats) -> None:
     """Add a linear combination of the tile's first rows to `total`."""
-    for row in range(factors.size):
-        factor = factors[row]
-        if factor != 0.0:
+    whole = factors.size & ~3
+    for row in range(0, whole, 4):  # Four at a time, to store a quarter as often.
+        a, b, c, d = factors[row], factors[row + 1], factors[row + 2], factors[row + 3]
+        if a != 0.0 or b != 0.0 or c != 0.0 or d != 0.0:
+            first, second, third, fourth = tile[row], tile[row + 1], tile[row + 2], tile[row + 3]
             for i in range(count):
-                total[i] += factor * tile[row, i]
+                total[i] += (a * first[i] + b * second[i]) + (c * third[i] + d * fourth[i])
+    for row in range(whole, factors.size):
+        factor, values = factors[row], tile[row]
+        for i in range(count):
+            total[i] += factor * values[i]
 
 
 @helper(reorder=True)
@@ -152,7 +159,7 @@ def bernstein_basis(position: Floats, count: int, size: int, value: Floats, slop
     degree = size - 1
     inside, power, tail = value[0], slope[0], np.zeros(TILE)
     for i in range(count):
-        inside[i] = min(max(position[i], 1e-6), 1.0 - 1e-6)
+        inside[i] = min(max(position[i], EDGE), 1.0 - EDGE)
         power[i] = 1.0
     binomial = 1.0
     for row in range(1, size):
@@ -175,17 +182,13 @@ def bernstein_basis(position: Floats, count: int, size: int, value: Floats, slop
 
 
 @helper()
-def level_bounds(
-    side: Floats, count: int, cutpoints: Floats, row_cutpoints: Floats, start: int, bounds: Floats
-) -> None:
+def level_bounds(side: Floats, count: int, cutpoints: Floats, bounds: Floats) -> None:
     """Fill the latent interval of each row's level; the offset in `side` is the whole shift."""
-    last = cutpoints.size - 1
+    ends = np.empty(cutpoints.size + 2)
+    ends[0], ends[-1] = -math.inf, math.inf
+    for cut in range(cutpoints.size):
+        ends[cut + 1] = cutpoints[cut]
     for i in range(count):
-        level = np.int64(side[OUTCOME, i])
-        below, above = max(level - 1, 0), min(level, last)
-        lower, upper = cutpoints[below] - side[OFFSET, i], cutpoints[above] - side[OFFSET, i]
-        if row_cutpoints.size and side[WEIGHT, i] > 0.0:
-            lower += row_cutpoints[below, start + i]
-            upper += row_cutpoints[above, start + i]
-        bounds[0, i] = lower if level > 0 else -math.inf
-        bounds[1, i] = upper if level <= last else math.inf
+        level = np.uint32(side[OUTCOME, i])
+        bounds[0, i] = ends[level] - side[OFFSET, i]
+        bounds[1, i] = ends[level + np.uint32(1)] - side[OFFSET, i]

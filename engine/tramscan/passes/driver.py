@@ -3,7 +3,9 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import islice, pairwise
+from copy import copy
+from functools import partial
+from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +17,7 @@ from tramscan.passes.journal import Journal
 from tramscan.passes.progress import Progress
 from tramscan.passes.sampling import Extent
 from tramscan.passes.steps import Answer, Reduction, Steps, checked, each
-from tramscan.passes.tasks import Task, merge
+from tramscan.passes.tasks import Task
 from tramscan.storage.tables import Piece, Source
 
 Value = TypeVar("Value")
@@ -23,7 +25,7 @@ Value = TypeVar("Value")
 BATCH_ROWS = 131_072
 _SMALLEST_BATCH = 256
 _WIDEST_WAVE = 256
-_CACHED_BYTES = 5_000_000
+_GROUP_BYTES, _SMALLEST_GROUP = 256 << 20, 100
 _SAMPLED_PIECES = 16
 _PAGE_BYTES = 2_500_000  # What a Parquet reader holds for each column.
 _WORTH_KEEPING_SECONDS = 0.05
@@ -52,7 +54,9 @@ class Passes:
 
     def extent(self, gather_rows: int = 1 << 18) -> Extent:
         """Describe the table to a computation, which may gather this many rows in a pass."""
-        return Extent(self.rows, self.source.resident, gather_rows)
+        resident = self.source.resident
+        roomy = 2 * self.rows <= 48 * gather_rows  # A memo is no larger than the rows gathered.
+        return Extent(self.rows, resident, resident and roomy and self.executor.local, gather_rows)
 
     def wave_size(self, footprint: float, purpose: str) -> int:
         """Say how many computations fit in a pass, if each has a state of `footprint` bytes."""
@@ -63,21 +67,51 @@ class Passes:
             pages = min(16 * longest, _PAGE_BYTES)
         self.budget.require(footprint, self.budget.states, purpose)
         fitting = int(self.budget.states // max(copies * (footprint + pages), 1))
-        if self.source.resident and self.executor.local:
-            # With no reading to share, small waves keep their states in cache and reuse memory.
-            fitting = min(
-                fitting, max(2, int(_CACHED_BYTES // max(footprint, 1))) * self.budget.threads
-            )
         return max(1, min(fitting, _WIDEST_WAVE))
 
+    def column_groups(
+        self, names: Sequence[str], shared: Sequence[str]
+    ) -> Iterator[tuple["Passes", slice]]:
+        """Cut `names` into groups, each with the passes to take over it and the `shared` columns.
+
+        A short, wide table is read just once, a group at a time; any other is one group.
+        """
+        size = min(self.budget.held // 2, _GROUP_BYTES) // (16 * self.rows) - len(shared)
+        if self.source.resident or not self.executor.local or size < _SMALLEST_GROUP:
+            yield self, slice(None)
+            return
+        for first in range(0, len(names), size):
+            group = slice(first, first + size)
+            self.counts["run"] += 1
+            columns, means = [*shared, *names[group]], (self.budget, self.executor, self.progress)
+            yield Passes(self.source.load(columns), *means), group
+
     def attempt(
-        self, computations: Iterable[Steps[Value]], *, wave: int = _WIDEST_WAVE, row_bytes: int = 0
+        self,
+        computations: Iterable[Steps[Value]],
+        *,
+        wave: int = _WIDEST_WAVE,
+        row_bytes: int = 0,
+        apart: int = 0,
     ) -> Iterator[Value | TramscanError]:
         """Give each computation's result or error; `wave` of them share their passes.
 
-        `row_bytes` is what a wave derives from each row of a chunk.
+        `row_bytes` is what a wave derives from each row of a chunk. Computations with little to
+        share may go `apart`, so many to a thread: then no thread waits for another's pass to
+        end, and each keeps its states in its cache.
         """
-        remaining = iter(computations)
+        remaining, threads = iter(computations), self.budget.threads
+        if apart and self.executor.local:
+            listed = list(remaining)
+            size = min(apart, wave // threads, len(listed) // threads)
+            if size:
+                alone = copy(self)
+                alone.executor, alone._partitions = self.executor.alone(), [self.source.pieces]
+                waves = _cut(listed, -(-len(listed) // (size * threads)) * threads)
+                run = partial(alone.attempt, row_bytes=row_bytes)
+                yield from chain.from_iterable(self.executor.map(lambda some: [*run(some)], waves))
+                return
+            remaining = iter(listed)
         while sharing := list(islice(remaining, wave)):
             steps = each(sharing, self.executor.map)
             try:
@@ -117,8 +151,8 @@ class Passes:
         answers = self._map(reductions, row_bytes)
         states = [answer for answer in answers if isinstance(answer, list)]
         size = sum(array.nbytes for state in states for array in state)
-        # Writing takes about a nanosecond a byte; keep it to a tenth of what it would save.
-        worth = time.perf_counter() - started > max(_WORTH_KEEPING_SECONDS, 1e-8 * size)
+        # Writing takes about a nanosecond a byte; keep it to a few percent of what it saves.
+        worth = time.perf_counter() - started > max(_WORTH_KEEPING_SECONDS, 4e-8 * size)
         if worth and len(states) == len(answers):
             journal.write(entry, states)
         return answers
@@ -135,21 +169,12 @@ class Passes:
             spread = np.linspace(0, len(pieces) - 1, min(len(pieces), _SAMPLED_PIECES))
             partitions = _partition([pieces[round(place)] for place in spread], slots)
             batch_rows = min(batch_rows, -(-wanted // len(spread)))
-        elif resident and len(reductions) >= 2 * slots - (len(reductions) % slots == 0) * slots:
+        elif resident and (len(reductions) % slots == 0 or len(reductions) > 4 * slots):
             partitions = [self.source.pieces]  # Nothing is read twice, and no state is doubled.
         groups = _cut(reductions, max(1, slots // len(partitions)))
         spare = not resident and 2 * len(partitions) * len(groups) <= slots and self.executor.local
         tasks = [Task(pieces, batch_rows, bool(wanted), spare) for pieces in partitions]
-        parts = self.executor.run(
-            [(t, group) for group in groups for t in tasks], self.progress.tick
-        )
-        answers: list[Answer] = []
-        for group in groups:
-            merged = next(parts)
-            for _ in tasks[1:]:
-                merged = list(map(merge, group, merged, next(parts)))
-            answers += merged
-        return answers
+        return self.executor.reduce(tasks, groups, self.progress.tick)
 
 
 def _cut(items: list[Any], parts: int) -> list[list[Any]]:

@@ -18,7 +18,6 @@ from tramscan.passes.steps import Answer, Reduction
 from tramscan.passes.tasks import Task, merge, run_task
 from tramscan.storage.locations import without_credentials
 
-Work = Sequence[tuple[Task, Sequence[Reduction]]]
 Groups = Sequence[Sequence[Reduction]]
 Tick = Callable[[int], None]
 
@@ -43,15 +42,11 @@ class Threads:
         parallel = self.threads > 1 and len(lists[0]) > 1
         return self._pool.map(function, *lists) if parallel else map(function, *lists)
 
-    def run(self, work: Work, tick: Tick) -> Iterator[list[Answer]]:
-        """Give the tasks' answers in order."""
-
-        def tick_or_stop(rows: int) -> None:
-            if self._closing.is_set():
-                raise CancelledError
-            tick(rows)
-
-        return iter(self.map(lambda pair: run_task(pair[0], pair[1], tick_or_stop), work))
+    def alone(self) -> "Threads":
+        """Give an executor that works in its caller's thread, and stops when this one closes."""
+        alone = copy.copy(self)
+        alone.threads = alone.slots = 1
+        return alone
 
     def reduce(self, tasks: Sequence[Task], groups: Groups, tick: Tick) -> list[Answer]:
         """Run every task for every group, and give each reduction's answer over all tasks."""
@@ -103,13 +98,6 @@ class Cluster(Threads):
         except BaseException:
             self.close()
             raise
-
-    def run(self, work: Work, tick: Tick) -> Iterator[list[Answer]]:
-        with self._connected():
-            futures = deque(self._submit([task], [group])[1][0] for task, group in work)
-            for task, group in work:
-                yield self._result(futures.popleft())
-                tick(len(group) * sum(piece.rows for piece in task.pieces) * (not task.heads_only))
 
     def reduce(self, tasks: Sequence[Task], groups: Groups, tick: Tick) -> list[Answer]:
         with self._connected():

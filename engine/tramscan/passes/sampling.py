@@ -1,4 +1,4 @@
-"""Samples of a table. They only steer the work; no result depends on which rows they hold."""
+"""Samples of a table, to steer the work."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,10 +15,14 @@ Arrays = Callable[[Chunk], list[NDArray[Any]]]
 
 @dataclass(frozen=True)
 class Extent:
-    """The table's size, and how many rows one computation may gather in a pass."""
+    """The table's size, and how many rows one computation may gather in a pass.
+
+    `memo` allows it two bytes a row between passes, which then all run in this process.
+    """
 
     rows: int
     resident: bool
+    memo: bool
     gather_rows: int
 
 
@@ -32,9 +36,13 @@ class _Sample(Gathering):
 
 
 def sample(
-    arrays: Arrays, columns: tuple[str, ...], rows: int, extent: Extent
+    arrays: Arrays, columns: tuple[str, ...], rows: int, extent: Extent, *, even: bool = False
 ) -> Steps[NDArray[Any]]:
-    """Give about `rows` entries of each array: evenly spaced, or the heads of some row groups."""
-    stride = (extent.rows // rows) | 1 if extent.resident else 1
-    parts = yield from over_rows(_Sample(arrays, columns, rows, stride))
+    """Give about `rows` entries of each array, evenly spaced.
+
+    Unless they must be `even`, the heads of some row groups serve, which saves a pass over files.
+    """
+    whole = even or extent.resident
+    stride = (extent.rows // rows) | 1 if whole else 1
+    parts = yield from over_rows(_Sample(arrays, columns, 0 if even else rows, stride))
     return np.concatenate(parts, axis=1)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from tramscan.errors import TramscanError
 from tramscan.passes.steps import Answer, Reduction
-from tramscan.storage.chunks import Chunk
+from tramscan.storage.chunks import Chunk, join_chunks
 from tramscan.storage.tables import Piece
+
+_JOINED_ROWS = 65_536
 
 
 class Task(NamedTuple):
@@ -34,6 +36,7 @@ def run_task(
         for piece in task.pieces
         for chunk in islice(piece.read(columns, task.batch_rows), 1 if task.heads_only else None)
     )
+    chunks = chunks if task.heads_only else _joined(chunks, min(task.batch_rows, _JOINED_ROWS))
     for chunk in _read_ahead(chunks) if task.read_ahead else chunks:
         for index, reduction in enumerate(reductions):
             state = answers[index]
@@ -47,6 +50,22 @@ def run_task(
                 tick(0 if reduction.sample_rows else chunk.rows)
         del chunk  # Or two batches would be alive while the next is read.
     return answers
+
+
+def _joined(chunks: Iterator[Chunk], rows: int) -> Iterator[Chunk]:
+    """Join the chunks of small files, since each chunk costs each reduction a few calls."""
+    small: list[Chunk] = []
+    for chunk in chunks:
+        if small and chunk.start + chunk.rows - small[0].start > rows:
+            yield join_chunks(small)
+            small = []
+        if 2 * chunk.rows > rows and not small:
+            yield chunk
+        else:
+            small.append(chunk)
+        del chunk
+    if small:
+        yield join_chunks(small)
 
 
 def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:

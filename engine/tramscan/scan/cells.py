@@ -15,11 +15,13 @@ from tramscan.scan.binning import (
     FirstHistogram,
     Keyed,
     Opening,
+    TieWalks,
     bin_count,
     lay_out,
 )
 from tramscan.scan.inputs import Floats, Integers, Scores, bits_of
 
+_USUALLY_OPENED = 0.03
 _NONE = np.empty(0, np.int64)
 
 
@@ -32,21 +34,35 @@ class Cells(NamedTuple):
 
 
 class Refinement:
-    """The cells of one score along one candidate. `missing` sums the rows that lack it."""
+    """The cells of one score along one candidate. `missing` sums the rows that lack it.
+
+    Tracking each bin's range of keys takes a third of the first pass. For a smooth candidate the
+    cells are `loose` instead, with two keys from inside the bin. That serves to collect whole
+    bins once, which is nearly always enough; if it is not, the first pass is taken again.
+    """
 
     def __init__(self, binning: Binning, scores: Scores, extent: Extent) -> None:
         self._binning, self._scores, self._extent = binning, scores, extent
-        self._whole_bins = True
-        self.cells = Cells(_NONE, _NONE, np.empty((0, scores.width)))
-        self.missing = np.zeros(scores.width)
+        self.loose = binning.smooth and extent.gather_rows > extent.rows * _USUALLY_OPENED
 
     def start(self) -> Steps[None]:
         """Take the first pass."""
+        self._whole_bins = True
+        self.cells = Cells(_NONE, _NONE, np.empty((0, self._scores.width)))
+        self.missing = np.zeros(self._scores.width)
+        inner = self._binning.inner_keys() if self.loose else None
+        self.loose = inner is not None
         if self._extent.rows <= SORTED_ROWS:
             yield from self._collect(_NONE)
         else:
-            first = FirstHistogram(self._binning, self._scores)
-            self._merge_bins(_NONE, (yield from over_rows(first)))
+            first = FirstHistogram(self._binning, self._scores, tracks_ends=inner is None)
+            state = yield from over_rows(first)
+            if inner is None:
+                self._merge_bins(_NONE, state)
+            else:
+                (filled,) = np.nonzero(state[0][:-1, COUNT] > 0.0)
+                self._merge(_NONE, Cells(inner[0], inner[1], state[0]), filled)
+                self.missing = state[0][-1].copy()
         low, high, sums = self.cells
         if low.size and low[0] == MISSING:
             self.missing, self.cells = sums[0].copy(), Cells(low[1:], high[1:], sums[1:])
@@ -57,8 +73,18 @@ class Refinement:
         cells = cells[self.cells.low[cells] != self.cells.high[cells]]
         return np.unique(cells) if cells.size else cells
 
-    def opening(self, wanted: Integers) -> Opening:
-        """Prepare to read the rows of these cells again."""
+    def walk(self, ties: Integers, mean: float) -> Steps[Floats]:
+        """Take a pass that follows the running sum inside these pure cells, as `TieWalks` does."""
+        low, homes = self.cells.low, self._binning.homes
+        before, after = low[np.maximum(ties - 1, 0)], low[np.minimum(ties + 1, low.size - 1)]
+        own = homes(low[ties])
+        crowded = ((homes(before) == own) & (ties > 0)) | (
+            (homes(after) == own) & (ties < low.size - 1)
+        )
+        walks = TieWalks(self._binning, self._scores, low[ties], crowded, mean)
+        return (yield from over_rows(walks))[0][:-1]
+
+    def _opening(self, wanted: Integers) -> Opening:
         ranges = np.array([self.cells.low[wanted], self.cells.high[wanted]])
         return Opening(self._binning, self._scores, ranges, whole=self._whole_bins)
 
@@ -66,15 +92,19 @@ class Refinement:
         """Take a pass that splits these impure cells: into values if they hold few rows."""
         counts, rows = self.cells.sums[wanted, COUNT], self._extent.rows
         # Sorting a row costs far more than passing over it.
-        if counts.sum() <= max(SORTED_ROWS, min(self._extent.gather_rows, rows // 8)):
+        few = counts.sum() <= max(SORTED_ROWS, min(self._extent.gather_rows, rows // 8))
+        if self.loose and not (few and self._whole_bins):
+            self.loose = False
+            yield from self.start()
+        elif few:
             yield from self._collect(wanted)
         else:
-            finer = FinerHistogram(self.opening(wanted), counts, bin_count(rows))
+            finer = FinerHistogram(self._opening(wanted), counts, bin_count(rows))
             self._whole_bins = False
             self._merge_bins(wanted, (yield from over_rows(finer)))
 
     def _collect(self, wanted: Integers) -> Steps[None]:
-        parts = yield from over_rows(Collect(self.opening(wanted)))
+        parts = yield from over_rows(Collect(self._opening(wanted)))
         keys, lanes = np.concatenate(parts[0::2]), np.concatenate(parts[1::2])
         parts.clear()
         self._whole_bins = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tramscan.kernels import repeats as kernels
-from tramscan.kernels.cells import COUNT, SCORE, grid_bins
+from tramscan.kernels.cells import ROW_SCORE, grid_bins
 from tramscan.kernels.repeats import LANES
 from tramscan.passes.steps import State, Steps, Summing, over_rows
 from tramscan.scan.groups import Grouping, Pool
@@ -43,13 +43,16 @@ class Draws:
         """Give each row's amplitude in units, and what its draw is a function of."""
         if self.pool is not None:
             places = self.pool.places[chunk.start : chunk.start + chunk.rows]
-            return self.scores.factors(chunk)[1] / self.unit, places.astype(np.int64)
+            loadings = self.scores.factors(chunk)[1]
+            return loadings * (self.pool.scale / self.unit), places.astype(np.int64)
         if self.clusters is not None and self.inflation is not None:
             lanes = self.scores.lanes(chunk)
-            codes = self.clusters.codes(chunk, lanes[:, COUNT] > 0)
-            return lanes[:, SCORE] * self.inflation[codes] / self.unit, codes
+            codes = self.clusters.codes(chunk, self.scores.used(chunk))
+            return lanes[:, ROW_SCORE] * self.inflation[codes] / self.unit, codes
         expected = self.scores.expected_variance
-        values = self.scores.factors(chunk)[1] if expected else self.scores.lanes(chunk)[:, SCORE]
+        values = (
+            self.scores.factors(chunk)[1] if expected else self.scores.lanes(chunk)[:, ROW_SCORE]
+        )
         return values / self.unit, np.arange(chunk.start, chunk.start + chunk.rows)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tramscan.errors import InputError
-from tramscan.kernels.cells import COUNT
+from tramscan.kernels.cells import ROW_INFORMATION, ROW_VARIANCE
 from tramscan.passes.steps import Gathering, State, Steps, Summing, over_rows
 from tramscan.scan.inputs import Floats, Integers, Scores
 from tramscan.storage.chunks import Chunk
@@ -52,9 +52,13 @@ class _ClusterInformation(Summing):
         return [np.zeros(len(self.clusters.levels))]
 
     def append(self, state: State, chunk: Chunk) -> None:
-        lanes = self.scores.lanes(chunk)
-        codes = self.clusters.codes(chunk, lanes[:, COUNT] > 0)
-        np.add.at(state[0], codes, lanes[:, self.scores.tie_lane])
+        used, lane = (
+            self.scores.used(chunk),
+            ROW_INFORMATION if self.scores.weighted else ROW_VARIANCE,
+        )
+        np.add.at(
+            state[0], self.clusters.codes(chunk, used), self.scores.lanes(chunk)[:, lane] * used
+        )
 
 
 def count_groups(scores: Scores, clusters: Grouping) -> Steps[int]:
@@ -76,23 +80,24 @@ class Pool:
     residuals: NDArray[np.float32]
     strata: Integers  # Where each stratum begins, then the end.
     places: NDArray[np.int32]
+    scale: float = 1.0
 
 
 class _Residuals(Gathering):
-    def __init__(self, scores: Scores, strata: Grouping | None) -> None:
-        self.scores, self.strata = scores, strata
+    def __init__(self, scores: Scores, strata: Grouping | None, scale: float) -> None:
+        self.scores, self.strata, self.scale = scores, strata, scale
         self.columns = (*scores.columns, *([strata.name] if strata else []))
 
     def append(self, state: State, chunk: Chunk) -> None:
-        used = self.scores.lanes(chunk)[:, COUNT] > 0
-        residuals = self.scores.factors(chunk)[0][used].astype(np.float32)
+        used = self.scores.used(chunk)
+        residuals = (self.scores.factors(chunk)[0][used] / self.scale).astype(np.float32)
         codes = self.strata.codes(chunk, used)[used] if self.strata else np.empty(0)
         state += [used, residuals, codes.astype(np.int32)]
 
 
-def gather_pool(scores: Scores, strata: Grouping | None) -> Steps[Pool]:
-    """Hold one residual for each used row."""
-    parts = yield from over_rows(_Residuals(scores, strata))
+def gather_pool(scores: Scores, strata: Grouping | None, scale: float) -> Steps[Pool]:
+    """Hold one residual for each used row, in units of `scale` so that it fits a float32."""
+    parts = yield from over_rows(_Residuals(scores, strata, scale))
     used, residuals, codes = (np.concatenate(parts[first::3]) for first in range(3))
     parts.clear()
     ranks = np.arange(residuals.size, dtype=np.int32)
@@ -109,4 +114,4 @@ def gather_pool(scores: Scores, strata: Grouping | None) -> Steps[Pool]:
             )
     places = np.zeros(used.size, np.int32)
     places[used] = ranks
-    return Pool(residuals, starts, places)
+    return Pool(residuals, starts, places, scale)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tramscan.kernels.cells import COUNT, INFORMATION, VARIANCE, grid_bins
+from tramscan.kernels.cells import COUNT, INFORMATION, ROW_SCORE, ROW_VARIANCE, VARIANCE, grid_bins
 from tramscan.passes.steps import Gathering, State
 from tramscan.storage.chunks import Chunk
 
@@ -51,7 +51,7 @@ class Candidate:
 
 
 class Scores(ABC):
-    """One score column. Rows that the model does not use have zeros throughout."""
+    """One score column. A row that the model does not use has a score of zero."""
 
     columns: tuple[str, ...]
     classic = False  # Scan the raw scores, with the same variance for every row.
@@ -60,7 +60,7 @@ class Scores(ABC):
 
     @property
     def width(self) -> int:
-        """The number of lanes."""
+        """The number of a cell's sums, which is twice that of a row's lanes."""
         return 8 if self.weighted else 4
 
     @property
@@ -83,8 +83,11 @@ class Scores(ABC):
 
     def factors(self, chunk: Chunk) -> tuple[Floats, Floats]:
         """Split the score into a residual, which a permutation moves, and a loading that stays."""
-        lanes = self.lanes(chunk)
-        return lanes[:, 0], lanes[:, COUNT]
+        return self.lanes(chunk)[:, ROW_SCORE], self.used(chunk).astype(np.float64)
+
+    def used(self, chunk: Chunk) -> NDArray[np.bool_]:
+        """Mark the rows that the model uses."""
+        return self.lanes(chunk)[:, ROW_VARIANCE] >= 0.0
 
 
 class HeldScores(Scores, Gathering):
@@ -95,7 +98,7 @@ class HeldScores(Scores, Gathering):
     def __init__(self, origin: Scores, rows: int) -> None:
         self.origin, self.columns = origin, origin.columns
         self.classic, self.weighted = origin.classic, origin.weighted
-        self._lanes = np.empty((rows, origin.width))
+        self._lanes = np.empty((rows, origin.width // 2))
 
     def append(self, state: State, chunk: Chunk) -> None:
         self.origin.write_lanes(chunk, self.lanes(chunk))

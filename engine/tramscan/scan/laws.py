@@ -162,7 +162,7 @@ class WeightedPath(Law):
         exceeding = -special.ndtri_exp(singles[chosen] + np.log(_simulation_draws()[1]))
         pull = (exceeding - self.paths[chosen, paths]).astype(np.float32)
         conditioned = np.abs(self.paths + self.correlations[:, chosen] * pull)
-        counts = (conditioned >= heights.astype(np.float32)[:, None]).sum(axis=0)
+        counts = (conditioned >= np.minimum(heights, 1e30).astype(np.float32)[:, None]).sum(axis=0)
         return min(math.log(2.0 * np.mean(1.0 / np.maximum(counts, 1))) + float(total), 0.0)
 
     def critical(self) -> float:

@@ -120,7 +120,8 @@ def _surprise_scale(target: Target, mean: float | None) -> Callable[[Floats], Fl
 def _prepare(passes: Passes, scores: Scores, test: Test, scheme: Scheme) -> Draws:
     unit = integer_unit(test.typical_score, passes.rows)
     if scheme.permute:
-        pool = passes.run(gather_pool(scores, scheme.strata), row_bytes=SCORE_ROW_BYTES)
+        scale = test.typical_score if scores.classic else 1.0
+        pool = passes.run(gather_pool(scores, scheme.strata, scale), row_bytes=SCORE_ROW_BYTES)
         return Draws(scores, scheme.seed, unit, pool=pool)
     if scheme.clusters is None:
         return Draws(scores, scheme.seed, unit)

@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tramscan.kernels import paths
-from tramscan.kernels.cells import COUNT, SCORE, VARIANCE, walk_ties
-from tramscan.passes.steps import Reduction, State, Steps, over_rows
-from tramscan.scan.binning import Opening
+from tramscan.kernels.cells import COUNT, SCORE, VARIANCE
+from tramscan.passes.steps import Steps
 from tramscan.scan.cells import Cells, Refinement
 from tramscan.scan.inputs import Candidate, Floats, Integers, Scores
 from tramscan.scan.laws import ChiSquare, Kolmogorov, Law, path_law
 from tramscan.scan.records import Grid, Split, Test
-from tramscan.storage.chunks import Chunk
 
 _NEGLIGIBLE = 1e-12
 _MISFIT_BINS = 10
@@ -54,11 +52,14 @@ def scan_cells(
     by_level = not candidate.ordered and not scores.classic
     while True:
         path = _trace(refinement.cells, scores, tied=tied, by_level=by_level, deciles=deciles)
-        wanted = refinement.impure(path.rivals, path.marks, path.deciles, np.array([path.where]))
+        points = path.cuts if refinement.loose else path.marks
+        wanted = refinement.impure(path.rivals, points, path.deciles, np.array([path.where]))
         if not wanted.size:
             break
         del path
         yield from refinement.refine(wanted)
+    if refinement.cells.low.size == 1:
+        return test.untested("constant")
     if scores.classic:
         path = yield from _into_ties(refinement, path)
 
@@ -100,7 +101,7 @@ def _into_ties(refinement: Refinement, path: _Path) -> Steps[_Path]:
     ties = path.rivals[sums[path.rivals, COUNT] > 1]
     if not ties.size:
         return path
-    (walks,) = yield from over_rows(_TieWalks(refinement.opening(ties), path.drift))
+    walks = yield from refinement.walk(ties, path.drift)
     before = path.running[ties] - sums[ties]
     start = before[:, SCORE] - path.drift * before[:, COUNT]
     reach = np.maximum(start + walks[:, 1], -start - walks[:, 2])
@@ -146,21 +147,3 @@ def _referred(test: Test, stat: float, law: Law) -> Test:
     if not log_p <= 0.0:
         return test.untested("overflow")
     return replace(test, stat=stat, log_p=log_p, critical=law.critical())
-
-
-class _TieWalks(Reduction):
-    """The end, top and bottom of the running sum inside each of some tied values."""
-
-    def __init__(self, opening: Opening, mean: float) -> None:
-        self.opening, self.columns, self.mean = opening, opening.columns, mean
-
-    def create(self) -> State:
-        return [np.zeros((self.opening.ranges.shape[1], 3))]
-
-    def append(self, state: State, chunk: Chunk) -> None:
-        walk_ties(*self.opening.rows(chunk), self.opening.ranges[0], self.mean, state[0])
-
-    def combine(self, earlier: State, later: State) -> State:
-        first, second = earlier[0], later[0] + earlier[0][:, :1]
-        ends = second[:, 0], np.maximum(first[:, 1], second[:, 1])
-        return [np.column_stack([*ends, np.minimum(first[:, 2], second[:, 2])])]

@@ -38,7 +38,7 @@ class ColumnScores(Scores):
 
     def lanes(self, chunk: Chunk) -> Floats:
         def compute() -> Floats:
-            lanes = np.empty((chunk.rows, self.width))
+            lanes = np.empty((chunk.rows, self.width // 2))
             self.write_lanes(chunk, lanes)
             return lanes
 

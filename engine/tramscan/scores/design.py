@@ -41,6 +41,7 @@ class Design:
 
     The intercept's are the cutpoints, or else the first Bernstein control point over `domain`
     and the increments. A row with NaN anywhere, or with weight zero, is not used.
+    `row_cutpoints`, of a complex intercept, give scores but cannot be fitted.
     """
 
     name: str
@@ -96,10 +97,6 @@ class Design:
         except FloatingPointError:
             raise self._fault(chunk) from None
 
-    def cutpoint_offsets(self, chunk: Chunk) -> Floats:
-        """Give what a complex intercept adds to each row's cutpoints."""
-        return NOTHING if self.row_cutpoints is None else self.row_cutpoints.values(chunk)
-
     @cached_property
     def _coding(self) -> Floats:
         lower, upper = self.domain
@@ -152,7 +149,8 @@ class Fitted:
         """Give rows of `r`, `w`, the weight, and the linear `forms` of `[1, regressors]`."""
         design = self.design
         out = np.empty((0 if moments.size else 3 + len(forms), chunk.rows))
-        intercept = design.size, design.ordinal, design.cutpoint_offsets(chunk)
+        cutpoints = NOTHING if design.row_cutpoints is None else design.row_cutpoints.values(chunk)
+        intercept = design.size, design.ordinal, cutpoints
         design.call(latent.latent_rows, chunk, self.parameters, *intercept, forms, out, moments)
         return out
 

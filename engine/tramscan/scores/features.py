@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from tramscan.kernels.cells import look_up
+from tramscan.kernels.latent import bernstein_values, within_group
 from tramscan.model.parameters import Model, Node
 from tramscan.model.structure import needed_columns
 from tramscan.scan.inputs import Candidate, Floats, Integers
@@ -148,4 +150,32 @@ class Group(Feature):
         return self.candidate.columns
 
     def compute(self, chunk: Chunk) -> Floats:
-        return self.table.take(self.candidate.bins(chunk, self.keys))
+        return look_up(self.candidate.bits(chunk), self.candidate.floating, self.keys, self.table)
+
+
+@dataclass(frozen=True, eq=False)
+class Within(_Derived):
+    """A feature, or the indicator of its `level`, inside one group and zero outside it."""
+
+    level: int
+    groups: Group
+    group: int
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.origin.columns, *self.groups.columns)
+
+    def compute(self, chunk: Chunk) -> Floats:
+        values, groups = self.origin.values(chunk), self.groups.values(chunk)
+        return within_group(values, self.level, groups, self.group)
+
+
+@dataclass(frozen=True, eq=False)
+class Transformed(_Derived):
+    """A Bernstein polynomial of a feature."""
+
+    domain: tuple[float, float]
+    steps: Floats
+
+    def compute(self, chunk: Chunk) -> Floats:
+        return bernstein_values(self.origin.values(chunk), *self.domain, self.steps)

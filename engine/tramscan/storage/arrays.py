@@ -35,6 +35,14 @@ def plain(array: pa.Array) -> pa.Array:
     return array if array.type == wanted else array.cast(wanted)
 
 
+def joined(parts: Sequence[pa.Array]) -> pa.Array:
+    """Join the parts of one column."""
+    try:
+        return pa.concat_arrays(parts)
+    except pa.ArrowException:  # Their encodings or dictionaries differ, so join their values.
+        return pa.concat_arrays([plain(part) for part in parts])
+
+
 def stored_dtype(arrow_type: pa.DataType) -> np.dtype[Any]:
     """Give the NumPy type that a number, date or time is stored as."""
     if pa.types.is_floating(arrow_type):

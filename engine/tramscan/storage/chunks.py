@@ -1,6 +1,6 @@
 """Consecutive rows of a table, as the arrays that kernels take."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,6 +64,15 @@ class Chunk:
     def arrow(self, name: str) -> pa.Array:
         """Give a column's own values, in the type that `Source.type` reports."""
         return arrays.plain(self.columns[name])
+
+
+def join_chunks(chunks: Sequence[Chunk]) -> Chunk:
+    """Join consecutive chunks."""
+    first = chunks[0]
+    if len(chunks) == 1:
+        return first
+    columns = {name: arrays.joined([c.columns[name] for c in chunks]) for name in first.columns}
+    return Chunk(first.start, sum(chunk.rows for chunk in chunks), columns)
 
 
 def _numbers(name: str, array: pa.Array) -> NDArray[np.float64]:

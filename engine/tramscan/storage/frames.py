@@ -69,12 +69,7 @@ def _cut(column: Column, first: int, rows: int) -> pa.Array:
     part = column.slice(first, rows)
     if isinstance(part, pa.Array):
         return part
-    if part.num_chunks == 1:
-        return part.chunk(0)
-    try:
-        return part.combine_chunks()
-    except pa.ArrowInvalid:  # The dictionaries cannot be joined, so join their values.
-        return pa.concat_arrays([arrays.plain(chunk) for chunk in part.chunks])
+    return part.chunk(0) if part.num_chunks == 1 else arrays.joined(part.chunks)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -152,6 +147,8 @@ class LoadedSource(FrameSource):
             parts = [chunk.columns[name] for chunk in chunks]
             if len(parts) != 1:
                 parts = [arrays.plain(part) for part in parts]
+            if len(parts) > 1 and not arrays.is_text(parts[0].type):
+                return pa.concat_arrays(parts)  # Once, rather than in every pass.
             return pa.chunked_array(parts, None if parts else origin.type(name))
 
         super().__init__(origin.rows, names, fetch)
