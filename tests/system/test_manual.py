@@ -1,4 +1,4 @@
-"""The tutorial, the Python reference and the example jobs run as written."""
+"""The manual's examples and the example jobs run as written."""
 
 import re
 import shlex
@@ -50,6 +50,25 @@ def test_the_python_reference():
     assert list(variables["scan"].index[:2]) == ["x2", "x3"]
     page = (REPOSITORY / "docs" / "python.md").read_text(encoding="utf-8")
     assert [name for name in tramscan.__all__ if f"`{name}" not in page] == []
+
+
+def test_from_a_scan_to_a_varying_effect_and_back():
+    variables = follow("varying-effects.md")
+    second, effect, cohort = variables["second"], variables["effect"], variables["cohort"]
+    assert variables["modifiers"] == ["x2", "x3"]
+    assert effect[cohort.x2 > 0].mean() - effect[cohort.x2 <= 0].mean() > 0.4  # Truly 0.8.
+    assert list(second.index[second.status != "ok"]) == ["x2", "x3"]
+    assert second.status["x2"] == "already modelled"
+    assert second.p_adjusted.min() > 0.05
+
+
+def test_the_readme_shows_what_its_example_prints():
+    shutil.copytree(REPOSITORY / "configs", "configs")
+    command("simulate", "demo")
+    readme = (REPOSITORY / "README.md").read_text(encoding="utf-8")
+    shown = re.search(r"^```text\n(.*?)^```", readme, re.S | re.M)[1].splitlines()
+    printed = command("run", "configs/example.yaml").stdout.splitlines()
+    assert [line for line in shown if line not in printed] == ["..."]
 
 
 @pytest.mark.parametrize("name", CONFIGS)
