@@ -10,7 +10,7 @@ from typing import NamedTuple
 import click
 import numpy as np
 import pandas as pd
-from tramdag import CS, LS, VC, CausalFlowDAG, ContinuousNode, OrdinalNode
+from tramdag import CS, LS, SI, VC, CausalFlowDAG, ContinuousNode, OrdinalNode
 
 import tramscan
 from bench.measure import command_cost, duration, fastest, job_cost
@@ -35,7 +35,8 @@ def cohort(rows: int, candidates: int, kind: str = "continuous") -> pd.DataFrame
 
 
 def flow_of(terms: list) -> CausalFlowDAG:
-    spec = {name: ContinuousNode() for name in COVARIATES}
+    """The covariates get the cheapest nodes there are, since tramdag must fit them too."""
+    spec = {name: ContinuousNode(SI(transform="affine")) for name in COVARIATES}
     return CausalFlowDAG({**spec, "t": OrdinalNode(2), "y": ContinuousNode(terms)}, seed=0)
 
 

@@ -19,6 +19,7 @@ from tramscan.jobs.simulation import write_simulation
 
 MILLION = 1_000_000
 PLAIN = "report=false"
+_READ_TABLE = "import sys, pyarrow.parquet as pq; pq.read_table(sys.argv[1])"
 _READER = """
 import sys, pyarrow.parquet as pq
 from concurrent.futures import ThreadPoolExecutor
@@ -46,8 +47,10 @@ def simulated(folder: Path, rows: int, candidates: int) -> Path:
 def read(folder: Path) -> Iterator[Comparison]:
     job = simulated(folder, 10 * MILLION, 50)
     floor = command_cost([sys.executable, "-c", _READER, job.with_name("cohort.parquet")], 3)
+    usual = command_cost([sys.executable, "-c", _READ_TABLE, job.with_name("cohort.parquet")], 3)
     plain = job_cost(job, PLAIN, runs=3)
-    yield Comparison("10M x 50", plain, "pyarrow's read", floor.seconds, 6)
+    yield Comparison("10M x 50", plain, "streamed read", floor.seconds, 6)
+    yield Comparison("10M x 50", plain, "pq.read_table", usual.seconds, 6)
     yield Comparison("with report, subgroups", job_cost(job, runs=3), "without", plain.seconds, 1.5)
     alone = job_cost(job, PLAIN, "resources.threads=1", runs=3)
     yield Comparison("on two threads", plain, "on one", alone.seconds, 1 / 1.7)

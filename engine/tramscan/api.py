@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from tramscan.errors import InputError, OutcomesFailedError
+from tramscan.errors import InputError, OutcomesFailedError, suggest
 from tramscan.jobs.launch import launch
 from tramscan.jobs.load import load_job
 from tramscan.jobs.schema import Job, validated
@@ -138,7 +138,12 @@ def effect_modifier_scan(
     from tramscan.findings.tables import scan_rows
 
     resampling = {"repeats": repeats or None, "scheme": scheme, "seed": seed, "strata": strata}
-    keys = {"candidates": candidates, "column": column, "method": method, "alpha": alpha}
+    keys: dict[str, Any] = {
+        "candidates": candidates,
+        "column": column,
+        "method": method,
+        "alpha": alpha,
+    }
     keys |= {"categorical": categorical, "levels": levels, "weights": weights, "cluster": cluster}
     job = _job(node, t, resources, model="-", misfit=misfit, resampling=resampling, **keys)
     with _study(job, data, _as_model(model)) as study:
@@ -181,6 +186,10 @@ def scan_repeats(
 
 def _job(node: str, t: str, given: Mapping[str, Any], **keys: Any) -> Job:
     """The data and the model are handed over as objects, so the job names neither."""
+    for key in given:
+        if key not in Resources.__annotations__:
+            known = [*keys, *Resources.__annotations__, *keys.get("resampling", ())]
+            raise TypeError(f"Unexpected keyword argument {key!r}. {suggest(key, known)}")
     stated = {key: _plain(value) for key, value in keys.items() if value is not None}
     return validated(
         Job, {"data": "-", "outcome": node, "treatment": t, "resources": given, **stated}

@@ -39,7 +39,7 @@ def main() -> None:
     """
     # The job's own threads do the parallel work; this must come before NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Collecting the libraries' objects, as they load and again at exit, takes a fifth of a small job.
+    # Collecting the libraries' objects, as they load and at exit, would slow a small job.
     gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("tramscan")

@@ -118,8 +118,8 @@ def _repeat(
     ranked = tested(entries)
     if not ranked:
         return
-    clusters = scheme.clusters and passes.run(count_groups(ranked[0].scores, scheme.clusters))
-    if clusters is not None and clusters < FEWEST_CLUSTERS:
+    clusters = scheme.clusters
+    if clusters and passes.run(count_groups(ranked[0].scores, clusters)) < FEWEST_CLUSTERS:
         for entry in ranked:
             entry.test = entry.test.untested("too few clusters")
         return

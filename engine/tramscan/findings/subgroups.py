@@ -31,7 +31,7 @@ def subgroup_rows(
     """Refit for each flagged entry, and add the two sides' odds ratios to its row of the scan."""
     work, widths = [], []
     for analysis, entries in scans:
-        base = analysis.fit and _base(analysis.fit.fitted, analysis.description.rows)
+        base = _base(analysis.fit.fitted, analysis.description.rows) if analysis.fit else None
         for entry in entries:
             entry.extras |= _sides({}, {})
             if entry.flag:

@@ -70,9 +70,8 @@ def grow_tree(
             scans: Sequence[Sequence[Entry]] = [entries] * len(splittable)
         else:
             families = [Family(analysis.name, node.scores) for node in splittable]
-            scans = list(
-                map(checked, families and rank(passes, families, candidates, scheme, alpha))
-            )
+            found = rank(passes, families, candidates, scheme, alpha) if families else []
+            scans = [checked(scan) for scan in found]
         for node, scan in zip(splittable, scans, strict=True):
             waiting += _split(
                 passes.source, node, scan, alpha, smallest, clustered=bool(scheme.clusters)

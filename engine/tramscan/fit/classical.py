@@ -14,6 +14,7 @@ from tramscan.fit.newton import Optimum, maximise
 from tramscan.model.parameters import Convergence, Intercept, LinearShift, Node, Variable
 from tramscan.passes.sampling import Extent
 from tramscan.passes.steps import Steps, together
+from tramscan.scan.binning import lay_out
 from tramscan.scan.cells import quantiles
 from tramscan.scores.design import Design, Fitted
 from tramscan.scores.features import Column, Feature
@@ -83,7 +84,8 @@ def fit_classical(
     if design.ordinal:
         description, rows_sampled = yield from together(describing, sampling)
     else:
-        ranking = quantiles(design.outcome, UsedRows(design), extent, starts.DOMAIN_SHARES)
+        binning = yield from lay_out(design.outcome, extent)
+        ranking = quantiles(binning, UsedRows(design), extent, starts.DOMAIN_SHARES)
         description, rows_sampled, ends = yield from together(describing, sampling, ranking)
         design = replace(design, domain=starts.bernstein_domain(outcome.name, ends))
     require_arms(design, description, parents[0])

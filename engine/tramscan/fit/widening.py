@@ -18,6 +18,7 @@ from tramscan.model.parameters import ComplexShift, LinearShift, Model, Node, Va
 from tramscan.model.structure import modifiers_of
 from tramscan.passes.sampling import Extent
 from tramscan.passes.steps import Steps, together
+from tramscan.scan.binning import lay_out
 from tramscan.scan.cells import quantiles
 from tramscan.scan.inputs import Floats
 from tramscan.scores.design import Design, Fitted, Regressor
@@ -66,7 +67,9 @@ def widen(
     outcome, used = given.design.outcome, UsedRows(given.design)
     if isinstance(outcome, FlexiblePart):
         shares[outcome] = starts.DOMAIN_SHARES
-    found = yield from together(*(quantiles(one, used, extent, at) for one, at in shares.items()))
+    binnings = yield from together(*(lay_out(feature, extent) for feature in shares))
+    rankings = (quantiles(one, used, extent, shares[one.keyed]) for one in binnings)
+    found = yield from together(*rankings)
     knots = dict(zip(shares, found, strict=True))
     bases = {name: list(_basis(column, knots.get(column))) for name, column in columns.items()}
 

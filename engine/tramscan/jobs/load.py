@@ -24,7 +24,7 @@ QUOTE_ADVICE = "Put quotes around a name that holds any of [ ] { } , : # or star
 def load_job(
     path_or_mapping: str | os.PathLike[str] | Mapping[str, Any],
     overrides: Sequence[str] = (),
-    output: Path | None = None,
+    output: str | os.PathLike[str] | None = None,
 ) -> Job:
     """Load and check a job, with `KEY=VALUE` overrides, and make its paths absolute.
 
@@ -37,10 +37,12 @@ def load_job(
         path = Path(path_or_mapping)
         values, folder = _read_file(path, places), path.absolute().parent
     starts = dict.fromkeys(("data", "model", "output"), folder)
-    for override in overrides:
+    if isinstance(overrides, Mapping):
+        raise InputError('Give overrides as a list of texts, such as ["alpha=0.1"].')
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         starts[_apply(override, values, places)] = Path.cwd()
     if output is not None:
-        values["output"], starts["output"], places["output",] = output, Path.cwd(), "--output"
+        values["output"], starts["output"], places["output",] = Path(output), Path.cwd(), "--output"
     if values.get("output") is None:
         starts["output"] = folder
 

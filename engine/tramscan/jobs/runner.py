@@ -3,6 +3,7 @@
 import logging
 import platform
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
@@ -21,8 +22,9 @@ from tramscan.findings.tree import grow_tree
 from tramscan.fit.uncertainty import FEWEST_CLUSTERS
 from tramscan.jobs.session import Planned, running
 from tramscan.jobs.study import Study
-from tramscan.model.parameters import Model
+from tramscan.model.parameters import Model, Variable
 from tramscan.passes.steps import over_rows, together
+from tramscan.storage.columns import column_kind
 from tramscan.storage.results import FORMAT, Results, table_from_rows
 from tramscan.storage.results_folder import REPORT_FILE, ResultsFolder
 
@@ -55,6 +57,7 @@ def run_planned(ready: Planned, folder: ResultsFolder, *, progress: bool) -> Res
         for name, analysis in study.analyses.items()
     }
     notices = [notice for name, record in outcomes.items() for notice in _notices(name, record)]
+    notices = [*_order_notices(study), *notices]
     for notice in notices:
         _log.info(notice)
     libraries = {name: version(name) for name in ("tramscan", "numba", "numpy", "pyarrow")}
@@ -153,6 +156,21 @@ def _outcome_record(
         "global_p": global_p(entries),
         "most_influential": coefficients.most_influential,
     }
+
+
+def _order_notices(study: Study) -> Iterator[str]:
+    """Say which way the odds ratios point, where only the alphabet decided it."""
+    job, source, variables = study.plan.job, study.passes.source, study.variables
+    roles = [(parent, "the reference arm", 0) for parent in variables.parents[:1]]
+    outcomes = [one for one in variables.outcomes.values() if isinstance(one, Variable)]
+    for variable, role, place in [*roles, *((one, "the higher outcome", -1) for one in outcomes)]:
+        name = variable.name
+        stated = name in job.levels or source.declared_levels(name)
+        if variable.levels and not stated and column_kind(source.type(name)) == "text":
+            yield (
+                f"{name}: {variable.levels[place]!r} is {role}, by alphabetical order. "
+                "List the order under `levels` to change that."
+            )
 
 
 def _notices(name: str, record: dict[str, Any]) -> list[str]:

@@ -77,7 +77,7 @@ class Resources(Settings):
     )
     memory: Size | None = Field(
         default=None,
-        description="Memory budget, such as 500MB or 2GiB. Default: a share of what is free.",
+        description="Memory budget, such as 500MB or 2GiB. Default: half of what is free.",
     )
     scheduler: Name | None = Field(
         default=None, description="Address of a Dask scheduler, such as tcp://127.0.0.1:8786."

@@ -58,7 +58,7 @@ def running(ready: Planned, *, progress: bool, journal: Path | None = None) -> I
     """Start the threads or join the cluster. Finished passes are kept in the folder `journal`."""
     source, job, budget = ready.source, ready.plan.job, ready.budget
     if ready.is_small or source.resident:
-        source, journal = source.load(ready.plan.columns), None
+        source = source.load(ready.plan.columns)
     scheduler = job.resources.scheduler
     if scheduler and source.temporary:
         logging.getLogger("tramscan").warning(
@@ -66,7 +66,7 @@ def running(ready: Planned, *, progress: bool, journal: Path | None = None) -> I
         )
     executor = Cluster(budget.threads, scheduler) if scheduler else Threads(budget.threads)
     with closing(executor):
-        kept = journal and Journal(journal, _fingerprint(job, source))
+        kept = Journal(journal, _fingerprint(job, source)) if journal else None
         yield Passes(source, budget, executor, Progress(progress), kept)
 
 

@@ -91,7 +91,7 @@ def _refuse_foreign(cohort: Path, job: Path) -> None:
     }
     foreign = job if job.exists() and job.read_bytes().replace(b"\r", b"") not in ours else None
     if cohort.exists():
-        marks = {}
+        marks: dict[bytes, bytes] = {}
         with suppress(pa.ArrowException), cohort.open("rb") as file:
             marks = pq.read_schema(file).metadata or {}
         foreign = foreign if _MARK.items() <= marks.items() else cohort

@@ -1,6 +1,7 @@
 """The stages that the command line and Python share: from columns to ranked tests."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import TypeVar
 
 from tramscan.errors import TramscanError
@@ -93,13 +94,11 @@ class Study:
     def scan(self, record: Recorder | None = None, *, keep_grids: bool = False) -> None:
         """Scan and repeat, and test for misfit if the job asks."""
         job, analyses = self.plan.job, list(self.analyses.values())
-        options = {"deciles": job.misfit, "keep_grids": keep_grids, "record": record}
+        ranked = partial(rank, deciles=job.misfit, keep_grids=keep_grids, record=record)
         for first in range(0, len(analyses), _OUTCOMES_AT_ONCE):
             some = analyses[first : first + _OUTCOMES_AT_ONCE]
             families = [Family(one.name, one.scores, frozenset(one.modelled())) for one in some]
-            found = rank(
-                self.passes, families, self.variables.candidates, self.scheme, job.alpha, **options
-            )  # type: ignore[arg-type]
+            found = ranked(self.passes, families, self.variables.candidates, self.scheme, job.alpha)
             self.entries |= self.settle([one.name for one in some], found)
         for name, analysis in self.analyses.items():
             if job.misfit and analysis.fit is not None:

@@ -101,7 +101,12 @@ def _sample(source: Source, names: list[str]) -> Chunk:
     if source.rows > wanted:
         pieces = pieces[:: -(-len(pieces) // SAMPLE_PIECES)]
         each = wanted // len(pieces)
-    chunks = [next(piece.read(names, each)) for piece in pieces]
+    chunks = []
+    for piece in pieces:
+        for chunk in piece.read(names, each):
+            chunks.append(chunk)
+            if chunk.start + chunk.rows >= piece.start + each:
+                break
     columns = {name: pa.concat_arrays([chunk.arrow(name) for chunk in chunks]) for name in names}
     return Chunk(0, sum(chunk.rows for chunk in chunks), columns)
 

@@ -143,7 +143,7 @@ def _locate(
 
 @helper()
 def _add_rows(lanes: Floats, codes: Integers, sums: Floats, coming: Integers) -> None:
-    """Add the rows to the sums that `codes` name; fetch the values `coming` after them meanwhile."""
+    """Add the rows to the sums that `codes` name, and fetch the tile after `coming`."""
     if lanes.shape[1] == 2:  # Constant strides keep this loop, the hottest of all, in registers.
         flat = lanes.reshape(-1)
         for i in range(codes.size):

@@ -22,6 +22,7 @@ SCORE, SIZE, VARIANCE, COUNT, INFORMATION = range(5)
 ROW_SCORE, ROW_VARIANCE, ROW_INFORMATION = range(3)
 MISSING = -(2**63)
 HIGHEST_KEY = _MAGNITUDE = 2**63 - 1
+_SEARCHED = 512
 _INFINITY_BITS = 0x7FF << 52
 
 
@@ -41,13 +42,15 @@ def distance(low: int, high: int) -> np.uint64:
 
 @helper(inline=True)
 def count_below(ascending: Integers, key: int) -> int:
-    """Count the entries below `key`, by a binary search that does not branch on the data."""
-    first, length = 0, ascending.size
-    while length > 1:
-        half = length >> 1
-        first += half & -int(ascending[np.uint64(first + half - 1)] < key)
-        length -= half
-    return first + (ascending[np.uint64(first)] < key)
+    """Count the entries below `key`."""
+    first, end = 0, ascending.size
+    while first < end:
+        middle = (first + end) >> 1
+        if ascending[np.uint64(middle)] < key:
+            first = middle + 1
+        else:
+            end = middle
+    return first
 
 
 @kernel(reads(int64), boolean)
@@ -99,10 +102,24 @@ def merge_cells(
 
 @kernel(reads(int64), boolean, reads(int64), writes(int32))
 def grid_bins(bits: Integers, floating: bool, cuts: Integers, out: NDArray[np.int32]) -> None:
-    """Give each value the first of `cuts` at or above it; a missing one gets the bin after all."""
-    for i in range(bits.size):
-        key = key_of(bits[i], floating)
-        out[i] = cuts.size if key == MISSING else count_below(cuts, key)
+    """Give each value the first of `cuts` at or above it; a missing one gets the bin after all.
+
+    A value above all cuts, which only an unused row has, gets the last cut.
+    """
+    keys = np.empty(_SEARCHED, np.int64)
+    for start in range(0, bits.size, _SEARCHED):
+        values, bins = bits[start : start + _SEARCHED], out[start:]
+        for i in range(values.size):
+            keys[i], bins[i] = key_of(values[i], floating), 0
+        length = cuts.size
+        while length > 1:  # All rows take each step together, so that none waits on its last.
+            half = length >> 1
+            middles = cuts[half - 1 :]
+            for i in range(values.size):
+                bins[i] += half * (middles[np.uint32(bins[i])] < keys[i])
+            length -= half
+        for i in range(values.size):
+            bins[i] = cuts.size if keys[i] == MISSING else bins[i]
 
 
 @kernel(reads(int32), reads(float64, 2), writes(float64, 2))
@@ -114,17 +131,11 @@ def add_by_code(codes: NDArray[np.int32], values: Floats, sums: Floats) -> None:
             add_lanes(sums, np.int64(codes[i]) * width + lane, values, i * width + lane, 4)
 
 
-@kernel(reads(int64), boolean, reads(int64), reads(float64))
-def look_up(bits: Integers, floating: bool, cuts: Integers, table: Floats) -> Floats:
-    """Give the entry of `table` for each value's bin of `grid_bins`."""
-    out = np.empty(bits.size)
-    if cuts.size == 2:  # Two sides of a split need no search, and so vectorise.
-        split, below, above, missing = cuts[0], table[0], table[1], table[2]
-        for i in range(bits.size):
-            key = key_of(bits[i], floating)
-            out[i] = missing if key == MISSING else above if key > split else below
-        return out
+@kernel(reads(int64), boolean, int64, reads(float64))
+def look_up_side(bits: Integers, floating: bool, split: int, table: Floats) -> Floats:
+    """Give each value an entry of `table`: for keys up to `split`, above it, and missing."""
+    out, below, above, missing = np.empty(bits.size), table[0], table[1], table[2]
     for i in range(bits.size):
         key = key_of(bits[i], floating)
-        out[i] = table[cuts.size if key == MISSING else count_below(cuts, key)]
+        out[i] = missing if key == MISSING else above if key > split else below
     return out

@@ -60,12 +60,11 @@ def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Funct
 
     def build(function: Function) -> Function:
         compiled = numba.njit(**_options(reorder))(function)
-        if not numba.config.DISABLE_JIT:
-            with suppress(RuntimeError):  # No folder is writable: compile in every process.
-                compiled.enable_caching()
-            with event.install_listener("numba:compile", _NOTICE):
-                compiled.compile(arguments)
-            compiled.disable_compile()
+        with suppress(RuntimeError):  # No folder is writable: compile in every process.
+            compiled.enable_caching()
+        with event.install_listener("numba:compile", _NOTICE):
+            compiled.compile(arguments)
+        compiled.disable_compile()
         return cast(Function, compiled)
 
     return build

@@ -109,7 +109,7 @@ def _draw_tile(
             signs = _mix(key, units[i])
             for lane in range(LANES):
                 draws[i, lane] = value if (signs >> np.uint64(lane)) & np.uint64(1) else -value
-            largest = abs(value)
+            largest = int(abs(value))
         else:
             stratum = count_below(strata, units[i] + 1) - 1
             first, size = strata[stratum], strata[stratum + 1] - strata[stratum]

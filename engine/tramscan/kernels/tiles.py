@@ -121,7 +121,7 @@ def project_and_scale(
 
 
 @helper(reorder=True)
-def add_gram(tile: Floats, first: int, rows: int, count: int, gram: Floats) -> None:
+def add_gram(tile: Floats, first: int | np.int64, rows: int, count: int, gram: Floats) -> None:
     """Add the lower triangle of `tile @ tile.T`, from row `first` on, to `gram`.
 
     Blocks of four by four keep sixteen sums in registers.

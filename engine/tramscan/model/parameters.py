@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from tramscan.errors import InputError, UnknownNameError, suggest
+from tramscan.errors import InputError, UnknownNameError, listing, suggest
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class ComplexShift:
 
 @dataclass(frozen=True, eq=False)
 class VaryingCoefficient:
-    """Adds `(beta0 + network - center) * z`; `z` is the treatment, less its propensity if centered."""
+    """Adds `(beta0 + network - center) * z`: the treatment, less its propensity if centered."""
 
     treatment: str
     beta0: float
@@ -116,6 +116,9 @@ class Model:
     variables: Mapping[str, Variable]
     nodes: Mapping[str, Node]
     refused: Mapping[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<tramscan model of {listing(self.nodes)}>"
 
     def node(self, name: str) -> Node:
         """Look a node up by name."""

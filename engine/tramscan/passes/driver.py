@@ -1,7 +1,7 @@
 """Runs computations over a table: plans each pass, maps it, and merges in row order."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import partial
@@ -137,24 +137,33 @@ class Passes:
         return [answers[id(one)] for one in reductions]
 
     def _resume(self, reductions: list[Reduction], row_bytes: int) -> Sequence[Answer]:
-        journal = self._journal if all(one.durable for one in reductions) else None
-        if journal is None:
+        def take_pass() -> list[Answer]:
             self.counts["run"] += 1
             return self._map(reductions, row_bytes)
-        entry = journal.entry(reductions)
-        if (stored := journal.read(entry)) is not None:
+
+        if self.source.resident or not all(one.durable for one in reductions):
+            return take_pass()
+        return self.remembered(reductions, take_pass, len(reductions))
+
+    def remembered(
+        self, question: object, compute: Callable[[], list[Answer]], reductions: int
+    ) -> Sequence[Answer]:
+        """Give the answers that a killed run left for `question`; or compute and record them."""
+        if self._journal is None:
+            return compute()
+        entry = self._journal.entry(question)
+        if (stored := self._journal.read(entry)) is not None:
             self.counts["resumed"] += 1
-            self.progress.tick(len(reductions) * self.rows)
+            self.progress.tick(reductions * self.rows)
             return stored
-        self.counts["run"] += 1
         started = time.perf_counter()
-        answers = self._map(reductions, row_bytes)
+        answers = compute()
         states = [answer for answer in answers if isinstance(answer, list)]
         size = sum(array.nbytes for state in states for array in state)
         # Writing takes about a nanosecond a byte; keep it to a few percent of what it saves.
         worth = time.perf_counter() - started > max(_WORTH_KEEPING_SECONDS, 4e-8 * size)
         if worth and len(states) == len(answers):
-            journal.write(entry, states)
+            self._journal.write(entry, states)
         return answers
 
     def _map(self, reductions: list[Reduction], row_bytes: int) -> list[Answer]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import threading
 import zipfile
 from collections.abc import Sequence
 from itertools import islice
@@ -11,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from tramscan.errors import InputError
-from tramscan.passes.steps import Reduction, State
+from tramscan.passes.steps import State
 
 
 class Journal:
@@ -24,11 +25,11 @@ class Journal:
             if not path.name.startswith(self._prefix):
                 path.unlink()
 
-    def entry(self, reductions: Sequence[Reduction]) -> Path:
-        """Name the file of this pass. The pickle is only hashed; nothing is ever unpickled."""
+    def entry(self, question: object) -> Path:
+        """Name the file that answers `question`. The pickle is only hashed, never loaded."""
         digest = hashlib.sha256()
         # Protocol 5 hands arrays over as they lie, so a permutation's residuals are not copied.
-        pickle.dump(list(reductions), SimpleNamespace(write=digest.update), protocol=5)
+        pickle.dump(question, SimpleNamespace(write=digest.update), protocol=5)
         return self._folder / f"{self._prefix}-{digest.hexdigest()[:32]}.npz"
 
     def read(self, entry: Path) -> list[State] | None:
@@ -44,7 +45,7 @@ class Journal:
         """Record a finished pass, whole or not at all."""
         arrays = [array for state in states for array in state]
         # After Ctrl-C NumPy closes a valid archive that lacks arrays, so it must not be the entry.
-        partial = self._folder / "partial.npz"
+        partial = self._folder / f"partial{threading.get_ident()}.npz"
         try:
             np.savez(partial, *arrays, lengths=np.array([len(state) for state in states]))
             partial.replace(entry)

@@ -31,7 +31,7 @@ def run_task(
     """
     columns = list(dict.fromkeys(name for reduction in reductions for name in reduction.columns))
     answers: list[Answer] = [reduction.create() for reduction in reductions]
-    chunks = (
+    chunks: Iterator[Chunk] = (
         chunk
         for piece in task.pieces
         for chunk in islice(piece.read(columns, task.batch_rows), 1 if task.heads_only else None)

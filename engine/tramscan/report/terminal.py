@@ -1,9 +1,10 @@
 """The ranked table as text, for standard output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tramscan.report import wording
+from tramscan.report.summary import Outcome, where
 from tramscan.storage.results import Results
 
 _SHOWN_ROWS = 40
@@ -42,40 +43,45 @@ _NUMERIC = {_number, _p_value, _COLUMNS["n"]}
 
 
 def ranked_text(results: Results) -> str:
-    """Give each outcome's strongest rows, with a line that sums them up."""
-    scan, job = results.table("scan"), results.run["job"]
-    by_outcome: dict[str, list[dict[str, Any]]] = {name: [] for name in results.run["outcomes"]}
-    for row in scan.to_pylist():
-        row["flag"] += row["flag"] and row["p_adjusted"] < job["alpha"]
+    """Give each outcome's strongest rows, with a few lines that sum them up."""
+    return "\n\n".join("\n".join(_lines(results, name)) for name in results.run["outcomes"])
+
+
+def _lines(results: Results, name: str) -> Iterator[str]:
+    findings, job = Outcome(results, name), results.run["job"]
+    record, scan = findings.record, where(results.table("scan"), outcome=name)
+    rows = scan.slice(0, _SHOWN_ROWS).to_pylist()
+    for row in rows:
         sides = [row.get(f"odds_ratio_{side}") for side in ("below", "above")]
         row["odds ratio"] = " -> ".join(map(wording.number, sides)) if any(sides) else None
-        by_outcome[row["outcome"]].append(row)
-    blocks = []
-    for name, rows in by_outcome.items():
-        record = results.run["outcomes"][name]
-        hidden = {"column"} if len(record["columns"]) == 1 else set()
-        hidden |= {"status"} if all(row["status"] == "ok" for row in rows) else set()
-        hidden |= set() if any(row["odds ratio"] for row in rows) else {"odds ratio"}
-        columns = [column for column in _COLUMNS if column in rows[0] and column not in hidden]
-        lines = [
-            f"Outcome {_text(name)}, effect of {', '.join(map(_text, record['columns']))}: "
-            f"{job['method']} scan of {record['rows_used']:,} rows",
-            *_aligned(columns, rows[:_SHOWN_ROWS]),
-        ]
-        if len(rows) > _SHOWN_ROWS:
-            lines.append(f"... and {len(rows) - _SHOWN_ROWS:,} more in scan.csv")
-        marks = [row["flag"] for row in rows if row["status"] == "ok"]
-        lines.append(
-            f"{sum(map(bool, marks)):,} of {len(marks):,} tests are flagged at {job['alpha']:g} "
-            f"(*); {marks.count(2):,} of them also after Holm's correction (**)."
+        row["flag"] += findings.survives(row)
+    hidden = set() if findings.several_columns else {"column"}
+    hidden |= {"status"} if all(row["status"] == "ok" for row in rows) else set()
+    hidden |= set() if any(row["odds ratio"] for row in rows) else {"odds ratio"}
+    yield (
+        f"Outcome {_text(name)}, effect of {', '.join(map(_text, record['columns']))}: "
+        f"{job['method']} scan of {record['rows_used']:,} rows"
+    )
+    yield from _aligned([one for one in _COLUMNS if one in rows[0] and one not in hidden], rows)
+    if len(scan) > _SHOWN_ROWS:
+        yield f"... and {len(scan) - _SHOWN_ROWS:,} more in scan.csv"
+    tests, flags = len(findings.tested), len(findings.flagged)
+    if flags:
+        correction = "Holm's" if findings.corrected == "p_adjusted" else "the step-down"
+        yield (
+            f"{flags:,} of {tests:,} tests are flagged at {job['alpha']:g} (*); "
+            f"{len(findings.survivors):,} of them also after {correction} correction (**)."
         )
-        if record["global_p"] is not None:
-            lines.append(
-                f"Does anything modify the effect? Global p-value {_p_value(record['global_p'])}, "
-                f"from {record['repeats']:,} repeats."
-            )
-        blocks.append("\n".join(lines))
-    return "\n\n".join(blocks)
+    else:
+        yield f"No test is flagged at {job['alpha']:g}." if tests else "Nothing could be tested."
+    if record["global_p"] is not None:
+        yield (
+            f"Does anything modify the effect? Global p-value {_p_value(record['global_p'])}, "
+            f"from {record['repeats']:,} repeats."
+        )
+    tree = where(results.table("tree"), outcome=name).to_pylist()
+    if leaves := {row["node"] for row in tree if row["leaf"]}:
+        yield f"The tree in tree.parquet ends in {wording.count(len(leaves), 'subgroup')}."
 
 
 def _aligned(columns: list[str], rows: list[dict[str, Any]]) -> list[str]:

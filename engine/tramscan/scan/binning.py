@@ -148,7 +148,8 @@ class FirstHistogram(_Histogram):
 
     def append(self, state: State, chunk: Chunk) -> None:
         values = self.binning.of(self.binning.keyed.bits(chunk))
-        kernels.fill_bins(*values, self.scores.lanes(chunk), *state, self.binning.noted(chunk))
+        lanes, memo = self.scores.lanes(chunk), self.binning.noted(chunk)
+        kernels.fill_bins(*values, lanes, state[0], state[1], memo)
 
 
 class FinerHistogram(_Histogram):

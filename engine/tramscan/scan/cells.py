@@ -13,11 +13,9 @@ from tramscan.scan.binning import (
     Collect,
     FinerHistogram,
     FirstHistogram,
-    Keyed,
     Opening,
     TieWalks,
     bin_count,
-    lay_out,
 )
 from tramscan.scan.inputs import Floats, Integers, Scores, bits_of
 
@@ -132,9 +130,11 @@ class Refinement:
             yield from self.refine(wanted)
 
 
-def quantiles(keyed: Keyed, scores: Scores, extent: Extent, shares: list[float]) -> Steps[Floats]:
+def quantiles(
+    binning: Binning, scores: Scores, extent: Extent, shares: list[float]
+) -> Steps[Floats]:
     """Give exact quantiles of floats over the rows that `scores` uses, as NumPy defines them."""
-    refinement = Refinement((yield from lay_out(keyed, extent)), scores, extent)
+    refinement = Refinement(binning, scores, extent)
     yield from refinement.start()
     count = refinement.cells.sums[:, COUNT].sum()
     if not count:

@@ -21,11 +21,18 @@ _NO_POOL = Pool(np.empty(0, np.float32), np.empty(0, np.int64), np.empty(0, np.i
 
 @dataclass(frozen=True)
 class Target:
-    """A candidate's grid under one score, and whether its statistic is the chi-square."""
+    """A test to repeat: a candidate's grid under one score. `by_level` asks for the chi-square."""
 
+    scores: Scores
     candidate: Candidate
     grid: Grid
     by_level: bool
+    typical_score: float
+
+    @property
+    def block_bytes(self) -> int:
+        """The size of its sums for one block of repeats."""
+        return 8 * LANES * (self.grid.keys.size + 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,24 +1,20 @@
 """P-values from repeated scans: per candidate, and family-wise by the step-down maximum."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from tramscan.kernels.repeats import LANES
 from tramscan.passes.driver import Passes
-from tramscan.passes.steps import checked, together
-from tramscan.scan.draws import Draws, Target, integer_unit, repeat_statistics
-from tramscan.scan.groups import Scheme, cluster_inflation, gather_pool
+from tramscan.scan.draws import Target
+from tramscan.scan.groups import Scheme
 from tramscan.scan.inputs import Candidate, Floats, Scores
 from tramscan.scan.laws import ChiSquare, Law, path_law
 from tramscan.scan.records import Test
-from tramscan.scan.sweep import SCORE_ROW_BYTES
+from tramscan.scan.rounds import rounds
 
-_FIRST_ROUND = 1024  # Clustered repeats take their scale from these.
 _TIE_TOLERANCE = 2e-5  # Integer sums are off by less, and an equal statistic must count.
-_UNIT_BYTES = 48 << 20
 _KNOTS = np.array([0.35, 0.55, 0.75, 1.0, 1.3, 1.8])  # Times the 5% point.
 
 
@@ -47,13 +43,13 @@ def resample(
     `record` is given the number of a round's first repeat, and its tests-by-repeats statistics.
     """
     targets = [
-        Target(candidate, test.grid, test.kind == "chisq")
-        for _, candidate, test in family
+        Target(scores, candidate, test.grid, test.kind == "chisq", test.typical_score)
+        for scores, candidate, test in family
         if test.grid is not None
     ]
     observed = np.array([_observed(target) for target in targets]) * (1.0 - _TIE_TOLERANCE)
     exceedances, stepped = np.zeros(len(targets)), np.zeros(len(targets))
-    for first, statistics in _rounds(passes, family, targets, scheme):
+    for first, statistics in rounds(passes, targets, scheme):
         if record is not None:
             record(first, statistics)
         if first == 0:
@@ -115,72 +111,3 @@ def _surprise_scale(target: Target, mean: float | None) -> Callable[[Floats], Fl
         return np.interp(values, knots, depths) + slope * np.maximum(values - knots[-1], 0.0)
 
     return scale
-
-
-def _prepare(passes: Passes, scores: Scores, test: Test, scheme: Scheme) -> Draws:
-    unit = integer_unit(test.typical_score, passes.rows)
-    if scheme.permute:
-        scale = test.typical_score if scores.classic else 1.0
-        pool = passes.run(gather_pool(scores, scheme.strata, scale), row_bytes=SCORE_ROW_BYTES)
-        return Draws(scores, scheme.seed, unit, pool=pool)
-    if scheme.clusters is None:
-        return Draws(scores, scheme.seed, unit)
-    (inflation,) = passes.run(together(cluster_inflation(scores, scheme.clusters)))
-    return Draws(scores, scheme.seed, unit * inflation.max(), None, scheme.clusters, inflation)
-
-
-def _rounds(
-    passes: Passes, family: Sequence[Member], targets: Sequence[Target], scheme: Scheme
-) -> Iterator[tuple[int, Floats]]:
-    """Give the statistics a round of repeats at a time, so that memory does not grow with them."""
-    budget, slots = passes.budget, passes.executor.slots
-    budget.require(
-        8 * len(targets) * min(scheme.repeats, _FIRST_ROUND),
-        budget.held,
-        f"the repeats of {len(targets):,} tests",
-    )
-    round_size = min(budget.held, _UNIT_BYTES) // (8 * len(targets)) // _FIRST_ROUND * _FIRST_ROUND
-    starts = [0, *range(_FIRST_ROUND, scheme.repeats, max(round_size, _FIRST_ROUND))]
-
-    # A unit of work is some candidates by some blocks. Draws are shared by its candidates and
-    # binning by its blocks, so it needs enough of both.
-    room = min(_UNIT_BYTES, budget.states // (2 * budget.threads + 2))
-    sizes = [8 * LANES * (target.grid.keys.size + 1) for target in targets]
-    wanted_blocks = min(8, -(-scheme.repeats // LANES))
-    groups: list[tuple[Draws, list[int]]] = []
-    for scores in dict.fromkeys(member[0] for member in family):
-        members = [index for index, member in enumerate(family) if member[0] is scores]
-        draws, filled = _prepare(passes, scores, family[members[0]][2], scheme), np.inf
-        for index in members:
-            filled += sizes[index] * wanted_blocks
-            if filled > room or len(groups[-1][1]) == 128:
-                groups.append((draws, []))
-                filled = sizes[index] * wanted_blocks
-            groups[-1][1].append(index)
-    widest = max(sum(sizes[index] for index in members) for _, members in groups)
-    # Short calls let Ctrl-C through; small states stay in cache.
-    most_blocks = min(max(1, room // widest), wanted_blocks * (1 + (passes.rows > 50_000)))
-    wave = passes.wave_size(widest * most_blocks, "one block of repeats")
-    wave = min(wave, 2 * slots) if passes.source.resident else wave
-    if not passes.source.resident:
-        wave = min(wave, max(1, 256 // max(len(members) for _, members in groups)) * 4)
-
-    plans = []
-    for first, end in zip(starts, [*starts[1:], scheme.repeats], strict=True):
-        blocks = range(first // LANES, -(-end // LANES))
-        step = min(most_blocks, -(-len(blocks) // -(-slots // len(groups))))
-        spans = [blocks[at : at + step] for at in range(0, len(blocks), step)]
-        plans.append((first, end, spans))
-    with passes.stage("repeats", len(groups) * sum(len(spans) for _, _, spans in plans)):
-        for first, end, spans in plans:
-            units = [(draws, members, span) for draws, members in groups for span in spans]
-            work = (
-                repeat_statistics(draws, [targets[index] for index in members], span)
-                for draws, members, span in units
-            )
-            statistics = np.empty((len(targets), spans[-1].stop * LANES - first))
-            found = passes.attempt(work, wave=wave, row_bytes=2 * SCORE_ROW_BYTES)
-            for (_, members, span), result in zip(units, found, strict=True):
-                at = span.start * LANES - first
-                statistics[members, at : at + len(span) * LANES] = checked(result)
-            yield first, statistics[:, : end - first]

@@ -70,6 +70,8 @@ def scan_cells(
         test = replace(test, deciles=grid.keys if by_level else _decile_keys(cells, path))
     if np.count_nonzero(grid.variances > _NEGLIGIBLE * grid.variances.sum()) < 2:
         return test.untested("no information")
+    if by_level and grid.keys.size > max(0.9 * test.n, 2):
+        return test.untested("one row per level")
     if by_level and grid.keys.size > 2:
         stat = float(grid.chi_square(grid.scores))
         return _referred(

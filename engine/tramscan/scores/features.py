@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from tramscan.kernels.cells import look_up
+from tramscan.kernels.cells import look_up_side
 from tramscan.kernels.latent import bernstein_values, within_group
 from tramscan.model.parameters import Model, Node
 from tramscan.model.structure import needed_columns
@@ -150,7 +150,10 @@ class Group(Feature):
         return self.candidate.columns
 
     def compute(self, chunk: Chunk) -> Floats:
-        return look_up(self.candidate.bits(chunk), self.candidate.floating, self.keys, self.table)
+        candidate = self.candidate
+        if self.keys.size == 2:
+            return look_up_side(candidate.bits(chunk), candidate.floating, self.keys[0], self.table)
+        return self.table.take(candidate.bins(chunk, self.keys))
 
 
 @dataclass(frozen=True, eq=False)

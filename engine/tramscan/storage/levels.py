@@ -37,7 +37,8 @@ def positions(name: str, array: pa.Array, levels: tuple[str, ...]) -> NDArray[np
         (label,) = labels_of(array.slice(int(lacking.argmax()), 1))
         raise InputError(
             f"Column {name!r} holds the value {label!r}, which its levels lack: "
-            f"{listing(levels)}. Add it to `levels`, or correct the data."
+            f"{listing(levels)}. List every value under `levels` as the data spells it, "
+            "or correct the data."
         )
     return found
 

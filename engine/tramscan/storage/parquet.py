@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from tramscan.storage.schemas import Layout, Schemas, enum_levels
 from tramscan.storage.tables import Source, common_order
 
 _REQUESTS = 16
+_JOINED_ROWS = 32_768
 _DAMAGED = (
     "It is damaged, incomplete or not Parquet (a text table must end in .csv, .tsv or .txt). "
     "Write it again, or leave it out of `data`."
@@ -54,13 +55,13 @@ def _fresh_footers(files: Sequence[DataFile]) -> Iterator[Footer]:
 
 
 @dataclass(frozen=True, eq=False)
-class RowGroup:
-    """One row group of one file."""
+class RowGroups:
+    """One row group of one file, or a run of small ones: opening a wide file is slow."""
 
     start: int
     rows: int
     file: DataFile
-    index: int
+    indexes: tuple[int, ...]
     keys: Mapping[str, pa.Array] = field(repr=False)
     widened: Mapping[str, pa.DataType] = field(repr=False)  # Where the files' types differ.
 
@@ -96,7 +97,7 @@ class RowGroup:
         coded = [footer.leaves[name][0] for name in names if self._has_few_texts(footer, name)]
         reader = open_reader(handle, metadata=footer.metadata, read_dictionary=coded or None)
         rows = min(batch_rows, self.rows)
-        for batch in reader.iter_batches(rows, [self.index], leaves, use_threads=False):
+        for batch in reader.iter_batches(rows, self.indexes, leaves, use_threads=False):
             values = dict(zip(names, batch.columns, strict=True))
             for array in values.values():
                 if isinstance(array, pa.DictionaryArray):
@@ -107,8 +108,9 @@ class RowGroup:
         """Spot text stored as codes. Read as a dictionary, unique text would pile up in memory."""
         if name not in footer.texts:
             return False
-        stored = footer.metadata.row_group(self.index).column(footer.leaves[name][0])
-        return stored.has_dictionary_page and stored.total_uncompressed_size < 3 * self.rows
+        group = footer.metadata.row_group(self.indexes[0])
+        stored = group.column(footer.leaves[name][0])
+        return stored.has_dictionary_page and stored.total_uncompressed_size < 3 * group.num_rows
 
     def _widen(self, name: str, array: pa.Array) -> pa.Array:
         wanted = self.widened.get(name)
@@ -128,7 +130,7 @@ class RowGroup:
 class ParquetSource(Source):
     """Parquet files, one after another."""
 
-    pieces: list[RowGroup]
+    pieces: list[RowGroups]
 
     def __init__(self, files: Sequence[DataFile]) -> None:
         self._files = files
@@ -153,11 +155,19 @@ class ParquetSource(Source):
             keys = {key: value for key, value in keys.items() if key not in footer.leaves}
             self._layouts[file] = self._schemas.add(file.label, footer.schema, keys, sum(sizes))
         self._file_rows.append(sum(sizes))
+        runs: list[list[int]] = []
+        filled = _JOINED_ROWS
         for index, rows in enumerate(sizes):
+            if rows and filled + rows > _JOINED_ROWS:
+                runs.append([])
+                filled = 0
             if rows:
-                piece = RowGroup(self.rows, rows, file, index, keys, self._schemas.widened)
-                self.pieces.append(piece)
-                self.rows += rows
+                runs[-1].append(index)
+                filled += rows
+        for run in runs:
+            rows, widened = sum(sizes[index] for index in run), self._schemas.widened
+            self.pieces.append(RowGroups(self.rows, rows, file, tuple(run), keys, widened))
+            self.rows += rows
 
     def type(self, name: str) -> pa.DataType:
         return self._schemas.type(name)
@@ -167,7 +177,7 @@ class ParquetSource(Source):
         if name not in self._schemas.factors:
             return None
         orders: dict[tuple[str, ...], str] = {}
-        for piece in self.pieces:
+        for piece in (replace(run, indexes=(i,)) for run in self.pieces for i in run.indexes):
             column = self._layouts[piece.file].fields[name]
             order = enum_levels(column)
             if order is None and is_ordered(column.type):

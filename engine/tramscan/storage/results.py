@@ -102,6 +102,9 @@ class Results:
     tables: Mapping[str, pa.Table]
     run: dict[str, Any]
 
+    def __repr__(self) -> str:
+        return f"<tramscan results with the tables {', '.join(self.tables)}>"
+
     def table(self, name: str) -> pa.Table:
         """Give one table; it is empty if the run did not make it."""
         return self.tables[name] if name in self.tables else table_from_rows(name, [])
