@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tramscan.kernels.cells import Floats, Integers, count_below
 from tramscan.kernels.compiler import helper, kernel, reads, writes
-from tramscan.kernels.lanes import add_lanes
+from tramscan.kernels.lanes import add_lanes, prefetch
 
 Draws = NDArray[np.int32]
 Words = NDArray[np.uint32]
@@ -22,6 +22,7 @@ _TILE = 2048
 _NARROW_BINS = 512
 _LARGEST_DRAW = 2.0**30
 _ROUNDS = 8
+_FETCH_ROWS = 2
 _RANKED_STRATUM = 64
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -88,29 +89,34 @@ def _ciphered_places(keys: Words, salt: np.uint32, index: int, size: int, places
             places[0, lane] = row * columns + column
 
 
+@helper(inline=True)
+def _rounded(value: float) -> np.int32:
+    return np.int32(np.rint(min(max(value, -_LARGEST_DRAW), _LARGEST_DRAW)))
+
+
 @helper()
-def _draw_tile(
+def _draw_signs(key: np.uint64, amplitudes: Floats, units: Integers, draws: Draws) -> None:
+    for i in range(amplitudes.size):
+        value, signs = _rounded(amplitudes[i]), _mix(key, units[i])
+        for lane in range(LANES):
+            draws[i, lane] = value if (signs >> np.uint64(lane)) & np.uint64(1) else -value
+
+
+@helper()
+def _draw_shuffles(
     key: np.uint64,
     amplitudes: Floats,
     units: Integers,
     pool: NDArray[np.float32],
     strata: Integers,
     draws: Draws,
-) -> int:
-    """Fill `draws` for leading rows, as many as fit and cannot overflow a sum; give how many."""
+) -> None:
+    """A row's places wait in `draws` for a few rows, while their residuals are being fetched."""
     keys, places = np.empty((_ROUNDS, LANES), np.uint32), np.empty((3, LANES), np.uint32)
-    for word in range(_ROUNDS * LANES if pool.size else 0):
+    for word in range(_ROUNDS * LANES):
         keys[word // LANES, word % LANES] = _mix(key, word)
-    room = 2**31 - 1
-    for i in range(min(amplitudes.size, _TILE)):
-        amplitude, largest = amplitudes[i], 0
-        if pool.size == 0 or amplitude == 0.0:
-            value = np.int32(np.rint(min(max(amplitude, -_LARGEST_DRAW), _LARGEST_DRAW)))
-            signs = _mix(key, units[i])
-            for lane in range(LANES):
-                draws[i, lane] = value if (signs >> np.uint64(lane)) & np.uint64(1) else -value
-            largest = int(abs(value))
-        else:
+    for i in range(amplitudes.size + _FETCH_ROWS):
+        if i < amplitudes.size:
             stratum = count_below(strata, units[i] + 1) - 1
             first, size = strata[stratum], strata[stratum + 1] - strata[stratum]
             salt = np.uint32(_mix(~key, stratum))
@@ -118,16 +124,46 @@ def _draw_tile(
                 _ranked_places(keys, salt, units[i] - first, size, places)
             else:
                 _ciphered_places(keys, salt, units[i] - first, size, places)
-            members = pool[first:]
             for lane in range(LANES):
-                drawn = amplitude * members[places[0, lane]]
-                draws[i, lane] = np.rint(min(max(drawn, -_LARGEST_DRAW), _LARGEST_DRAW))
+                draws[i, lane] = first + places[0, lane]
+                prefetch(pool, first + places[0, lane])
+        if i >= _FETCH_ROWS:
+            row = np.uint64(i - _FETCH_ROWS)
             for lane in range(LANES):
-                largest = max(largest, abs(draws[i, lane]))
-        room -= largest
+                places[1, lane] = np.float32(pool[np.uint32(draws[row, lane])]).view(np.uint32)
+            for lane in range(LANES):
+                residual = np.uint32(places[1, lane]).view(np.float32)
+                draws[row, lane] = _rounded(amplitudes[row] * residual)
+
+
+@helper()
+def _rows_that_fit(draws: Draws, first: np.int64, end: int) -> int:
+    """Give the end of the run of rows from `first` whose sums cannot overflow 32 bits."""
+    room = 2**31 - 1
+    for i in range(first, end):
+        largest = np.int32(0)
+        for lane in range(LANES):
+            largest = max(largest, abs(draws[np.uint64(i), lane]))
+        room -= int(largest)
         if room < 0:
             return i
-    return min(amplitudes.size, _TILE)
+    return end
+
+
+@helper()
+def _add_run(draws: Draws, codes: Draws, first: np.int64, end: int, narrow: Draws, wide: Integers) -> None:
+    """Sum a run of rows by bin in `narrow`, which stays in the fastest cache, then widen."""
+    if wide.shape[0] > _NARROW_BINS:
+        for i in range(first, end):
+            for lane in range(LANES):
+                wide[np.uint32(codes[i]), lane] += draws[i, lane]
+        return
+    for i in range(first, end):
+        add_lanes(narrow, np.int64(codes[np.uint64(i)]) * LANES, draws, i * LANES, LANES)
+    for code in range(wide.shape[0]):
+        for lane in range(LANES):
+            wide[code, lane] += narrow[code, lane]
+            narrow[code, lane] = 0
 
 
 @helper()
@@ -167,25 +203,19 @@ def add_repeats(
     draws, narrow = _aligned(min(_TILE, amplitudes.size)), _aligned(_NARROW_BINS)
     for block in range(sums.shape[0]):
         key = _mix(_mix(seed, 0), first_block + block)
-        start = 0
-        while start < amplitudes.size:
-            count = _draw_tile(key, amplitudes[start:], units[start:], pool, strata, draws)
-            for candidate in range(bins.shape[0]):
-                codes = bins[candidate, start:]
-                wide = sums[block, offsets[candidate] : offsets[candidate + 1]]
-                if wide.shape[0] > _NARROW_BINS:
-                    for i in range(count):
-                        target = wide[codes[i]]
-                        for lane in range(LANES):
-                            target[lane] += draws[i, lane]
-                    continue
-                for i in range(count):
-                    add_lanes(narrow, np.int64(codes[i]) * LANES, draws, i * LANES, LANES)
-                for code in range(wide.shape[0]):
-                    for lane in range(LANES):
-                        wide[code, lane] += narrow[code, lane]
-                        narrow[code, lane] = 0
-            start += count
+        for start in range(0, amplitudes.size, _TILE):
+            tile = amplitudes[start : start + _TILE]
+            if pool.size:
+                _draw_shuffles(key, tile, units[start:], pool, strata, draws)
+            else:
+                _draw_signs(key, tile, units[start:], draws)
+            first = np.int64(0)
+            while first < tile.size:
+                end = _rows_that_fit(draws, first, tile.size)
+                for candidate in range(bins.shape[0]):
+                    wide = sums[block, offsets[candidate] : offsets[candidate + 1]]
+                    _add_run(draws, bins[candidate, start:], first, end, narrow, wide)
+                first = np.int64(end)
 
 
 @kernel(reads(int64, 3), int64, reads(float64))

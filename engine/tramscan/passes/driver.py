@@ -26,6 +26,7 @@ BATCH_ROWS = 131_072
 _SMALLEST_BATCH = 256
 _WIDEST_WAVE = 256
 _GROUP_BYTES, _SMALLEST_GROUP = 256 << 20, 100
+_READER_BYTES = 128 << 20
 _SAMPLED_PIECES = 16
 _PAGE_BYTES = 2_500_000  # What a Parquet reader holds for each column.
 _WORTH_KEEPING_SECONDS = 0.05
@@ -46,6 +47,8 @@ class Passes:
         self.progress, self._journal = progress, journal
         self.rows = source.rows
         self.counts = {"run": 0, "resumed": 0}
+        longest = 0 if source.resident else max(piece.rows for piece in source.pieces)
+        self._page_bytes = min(24 * longest, _PAGE_BYTES)
         self._partitions = _partition(source.pieces, executor.slots * (1 if executor.local else 2))
 
     def stage(self, name: str, reductions: int) -> AbstractContextManager[None]:
@@ -60,13 +63,10 @@ class Passes:
 
     def wave_size(self, footprint: float, purpose: str) -> int:
         """Say how many computations fit in a pass, if each has a state of `footprint` bytes."""
-        copies, pages = 1, 0
-        if not self.source.resident:
-            copies = min(len(self._partitions), self.budget.threads + 1)
-            longest = max(piece.rows for piece in self.source.pieces)
-            pages = min(16 * longest, _PAGE_BYTES)
+        resident = self.source.resident
+        copies = 1 if resident else min(len(self._partitions), self.budget.threads + 1)
         self.budget.require(footprint, self.budget.states, purpose)
-        fitting = int(self.budget.states // max(copies * (footprint + pages), 1))
+        fitting = int(self.budget.states // max(copies * (footprint + self._page_bytes), 1))
         return max(1, min(fitting, _WIDEST_WAVE))
 
     def column_groups(
@@ -172,6 +172,11 @@ class Passes:
         room = self.budget.batches // self.budget.threads // (16 * columns + row_bytes + 64)
         batch_rows = min(BATCH_ROWS, max(room, _SMALLEST_BATCH))
         partitions = self._partitions
+        # The readers of a very wide model's columns may not fit side by side.
+        readers = max(self.budget.states, _READER_BYTES) // max(columns * self._page_bytes, 1)
+        if readers < slots and self.executor.local:
+            slots = max(readers, 1)
+            partitions = _partition(self.source.pieces, slots)
         wanted = 0 if resident else max(reduction.sample_rows for reduction in reductions)
         if wanted:
             pieces = self.source.pieces
