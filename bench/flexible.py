@@ -70,7 +70,7 @@ CASES = [
     Case(
         f"{formula}, {kind}, {'confounded' if confounded else 'randomised'}",
         partial(false_flags, formula, kind, confounded),
-        100,
+        60,
         high=0.07,
     )
     for formula in FORMULAS

@@ -53,7 +53,7 @@ def read(folder: Path) -> Iterator[Comparison]:
     yield Comparison("10M x 50", plain, "pq.read_table", usual.seconds, 6)
     yield Comparison("with report, subgroups", job_cost(job, runs=3), "without", plain.seconds, 1.5)
     alone = job_cost(job, PLAIN, "resources.threads=1", runs=3)
-    yield Comparison("on two threads", plain, "on one", alone.seconds, 1 / 1.7)
+    yield Comparison("10M on two threads", plain, "on one", alone.seconds, 1 / 1.7)
 
 
 def long(folder: Path) -> Iterator[Comparison]:
@@ -61,6 +61,8 @@ def long(folder: Path) -> Iterator[Comparison]:
     short = job_cost(simulated(folder, 10 * MILLION, 8), *settings, runs=2)
     cost = job_cost(simulated(folder, 100 * MILLION, 8), *settings, runs=2)
     yield Comparison("100M x 10, 500MB", cost, "10M x 10", short.seconds, 12, 1000)
+    alone = job_cost(simulated(folder, 100 * MILLION, 8), *settings, "resources.threads=1")
+    yield Comparison("100M on two threads", cost, "on one", alone.seconds, 1 / 1.7)
 
 
 def wide(folder: Path) -> Iterator[Comparison]:

@@ -146,11 +146,14 @@ def _add_rows(lanes: Floats, codes: Integers, sums: Floats, coming: Integers) ->
     """Add the rows to the sums that `codes` name, and fetch the tile after `coming`."""
     if lanes.shape[1] == 2:  # Constant strides keep this loop, the hottest of all, in registers.
         flat = lanes.reshape(-1)
-        for i in range(codes.size):
-            prefetch(coming, i + _TILE)
-            prefetch(flat, 2 * i + 256)
+        whole = codes.size == _TILE
+        for step in range(codes.size):
+            # Jump between the quarters of a tile, or sorted rows would each wait for the last.
+            i = (step >> 2) + (step & 3) * (_TILE // 4) if whole else step
+            prefetch(coming, step + _TILE)
+            prefetch(flat, 2 * (step + _TILE))
             if flat[np.uint64(2 * i + ROW_VARIANCE)] >= 0.0:
-                add_score(sums, 4 * codes[i], flat, 2 * i)
+                add_score(sums, 4 * codes[np.uint64(i)], flat, 2 * i)
         return
     for i in range(codes.size):
         if lanes[i, ROW_VARIANCE] >= 0.0:

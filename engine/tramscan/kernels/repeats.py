@@ -151,7 +151,9 @@ def _rows_that_fit(draws: Draws, first: np.int64, end: int) -> int:
 
 
 @helper()
-def _add_run(draws: Draws, codes: Draws, first: np.int64, end: int, narrow: Draws, wide: Integers) -> None:
+def _add_run(
+    draws: Draws, codes: Draws, first: np.int64, end: int, narrow: Draws, wide: Integers
+) -> None:
     """Sum a run of rows by bin in `narrow`, which stays in the fastest cache, then widen."""
     if wide.shape[0] > _NARROW_BINS:
         for i in range(first, end):

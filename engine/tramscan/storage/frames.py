@@ -187,7 +187,9 @@ def open_frame(data: Any) -> Source:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas is not None and isinstance(data, pandas.DataFrame):
         labels = [str(label) for label in data.columns]
-        return FrameSource(len(data), labels, lambda place: _from_pandas(data.iloc[:, place]))
+        # Repeated labels are refused before any is fetched, so a label finds one column.
+        originals = list(data.columns)
+        return FrameSource(len(data), labels, lambda place: _from_pandas(data[originals[place]]))
     if polars is not None and isinstance(data, polars.DataFrame):
         return FrameSource(len(data), data.columns, lambda place: pa.chunked_array(data[:, place]))
     try:
