@@ -3,23 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from tramscan.errors import FitError
 from tramscan.findings.analysis import Analysis, residualised
 from tramscan.findings.effects import effects, treatment_spread, with_constant_effect
+from tramscan.findings.partitions import Side, best_sides
 from tramscan.findings.ranking import Entry, Family, rank, tested
-from tramscan.findings.tables import Row, label
+from tramscan.findings.tables import Row
 from tramscan.fit.description import describe
 from tramscan.fit.refit import refit
-from tramscan.kernels.cells import HIGHEST_KEY
 from tramscan.passes.driver import Passes
 from tramscan.passes.steps import Steps, checked
 from tramscan.scan.groups import Scheme
-from tramscan.scan.inputs import Candidate
 from tramscan.scores.contrasts import ColumnScores
 from tramscan.scores.design import Fitted
-from tramscan.scores.features import Group, Product
+from tramscan.scores.features import Product
 from tramscan.storage.tables import Source
 
 _NODES_AT_ONCE = 8
@@ -35,6 +32,30 @@ class _Node:
     scores: list[ColumnScores] = field(default_factory=list)
     decision: Row = field(default_factory=dict)
 
+    def child(self, number: int, side: Side) -> "_Node":
+        """Rows outside the child lose their outcome, and so count as incomplete."""
+        design = self.fitted.design
+        design = replace(design, outcome=Product(design.outcome, side.inside))
+        conditions = (*self.conditions, side.condition)
+        return _Node(2 * self.number + number, conditions, Fitted(design, self.fitted.parameters))
+
+    def table_rows(self, analysis: Analysis) -> Iterator[Row]:
+        conditions = self.conditions or ("all rows",)
+        clauses = [f"({one})" if one.endswith(" or missing") else one for one in conditions]
+        own = {
+            "outcome": analysis.name,
+            "node": self.number,
+            "parent": self.number // 2 or None,
+            "depth": len(self.conditions),
+            "condition": conditions[-1],
+            "rule": " and ".join(clauses if len(clauses) > 1 else conditions),
+            "leaf": "split_candidate" not in self.decision,
+            "n": self.rows,
+        }
+        for column, effect in zip(analysis.columns, self.effects, strict=True):
+            failure = {} if effect["status"] == "ok" else {"status": effect["status"]}
+            yield {**own, "column": column, **effect, **self.decision, **failure}
+
 
 def grow_tree(
     passes: Passes,
@@ -49,10 +70,8 @@ def grow_tree(
     A tree always uses the calibrated scan, since a prognostic covariate must not split it.
     """
     assert analysis.fit is not None
-    alpha, smallest = (
-        analysis.question.alpha,
-        min_leaf or max(100, analysis.description.rows // 100),
-    )
+    alpha = analysis.question.alpha
+    smallest = min_leaf or max(100, analysis.description.rows // 100)
     candidates = list(dict.fromkeys(entry.candidate for entry in entries))
     scheme = scheme if scheme.clusters else Scheme(0)
     root = _Node(1, (), with_constant_effect(analysis.fit.fitted))
@@ -77,26 +96,7 @@ def grow_tree(
                 passes.source, node, scan, alpha, smallest, clustered=bool(scheme.clusters)
             )
     for node in nodes:
-        for column, effect in zip(analysis.columns, node.effects, strict=True):
-            failure = None if effect["status"] == "ok" else effect["status"]
-            yield {
-                "outcome": analysis.name,
-                "node": node.number,
-                "parent": node.number // 2 or None,
-                "depth": len(node.conditions),
-                "condition": node.conditions[-1] if node.conditions else "all rows",
-                "rule": " and ".join(
-                    f"({c})" if c.endswith("or missing") and len(node.conditions) > 1 else c
-                    for c in node.conditions
-                )
-                or "all rows",
-                "leaf": "split_candidate" not in node.decision,
-                "n": node.rows,
-                "column": column,
-                **effect,
-                **node.decision,
-                **({"status": failure} if failure else {}),
-            }
+        yield from node.table_rows(analysis)
 
 
 def _fit_node(node: _Node, analysis: Analysis, max_depth: int, smallest: int) -> Steps[None]:
@@ -147,73 +147,9 @@ def _split(
     for entry in ranked:
         if adjusted(entry) >= alpha:
             break
+        if sides := best_sides(source, entry, smallest):
+            chosen = {"split_candidate": entry.candidate.name, "p_adjusted": adjusted(entry)}
+            node.decision = {"status": "split", **chosen}
+            return [node.child(number, side) for number, side in enumerate(sides)]
         node.decision["status"] = "a leaf would be too small"
-        find = _best_levels if entry.test.split is None else _best_threshold
-        if (found := find(source, entry, smallest)) is None:
-            continue
-        keys, upper, rows_below, texts = found
-        name = entry.candidate.name
-        node.decision = {"status": "split", "split_candidate": name, "p_adjusted": adjusted(entry)}
-        # Rows that lack the candidate go with the larger side.
-        sides = np.append(upper, 2 * rows_below < entry.test.n)
-        return [
-            _child(
-                node,
-                side,
-                Group(entry.candidate, keys, np.where(sides == side, 1.0, np.nan)),
-                text + (" or missing" if entry.test.n_missing and sides[-1] == side else ""),
-            )
-            for side, text in enumerate(texts)
-        ]
     return []
-
-
-def _child(node: _Node, side: int, inside: Group, condition: str) -> _Node:
-    design = node.fitted.design
-    fitted = Fitted(
-        replace(design, outcome=Product(design.outcome, inside)), node.fitted.parameters
-    )
-    return _Node(2 * node.number + side, (*node.conditions, condition), fitted)
-
-
-Partition = tuple[np.ndarray, np.ndarray, int, list[str]]
-
-
-def _best_threshold(source: Source, entry: Entry, smallest: int) -> Partition | None:
-    test, candidate = entry.test, entry.candidate
-    assert test.split is not None
-    assert test.grid is not None
-    points = [
-        p for p in (test.split, *test.grid.points()) if smallest <= p.rows <= test.n - smallest
-    ]
-    if not points:
-        return None
-    best = max(points, key=lambda point: abs(point.height))
-    texts = [
-        f"{candidate.name} {sign} {label(source, candidate, best.key)}" for sign in ("<=", ">")
-    ]
-    if len(candidate.levels or ()) == 2:
-        texts = [_membership(source, candidate, [key]) for key in test.grid.keys]
-    return np.array([best.key, HIGHEST_KEY]), np.array([False, True]), best.rows, texts
-
-
-def _best_levels(source: Source, entry: Entry, smallest: int) -> Partition | None:
-    """Order the levels by their estimated effect, and cut where the two sides differ most."""
-    grid = entry.test.grid
-    assert grid is not None
-    order = np.argsort(grid.scores / np.maximum(grid.ties, 1e-300), kind="stable")
-    rows, share = np.cumsum(grid.counts[order]), grid.shares(grid.ties[order])
-    allowed = np.flatnonzero((rows >= smallest) & (rows <= rows[-1] - smallest))
-    if not allowed.size:
-        return None
-    gaps = np.abs(np.cumsum(grid.scores[order]) - share * grid.scores.sum())[allowed]
-    cut = allowed[np.argmax(gaps / np.sqrt(np.maximum(share * (1 - share), 1e-300))[allowed])]
-    upper = np.isin(np.arange(order.size), order[cut + 1 :])
-    texts = [_membership(source, entry.candidate, grid.keys[upper == side]) for side in (0, 1)]
-    return grid.keys, upper, int(rows[cut]), texts
-
-
-def _membership(source: Source, candidate: Candidate, keys: Sequence[int] | np.ndarray) -> str:
-    labels = [label(source, candidate, key) for key in keys]
-    chosen = f"= {labels[0]}" if len(labels) == 1 else f"in {{{', '.join(labels)}}}"
-    return f"{candidate.name} {chosen}"

@@ -43,70 +43,81 @@ def make_plan(
     """Check the job against the table and the model, reading no rows."""
     if not source.rows:
         raise InputError("The data has no rows. Check `data`.")
-    needed: list[str] = []
     if model is not None:
         with _located(job, "levels"):
             model = with_labels(model, job.levels)
-        for outcome in job.outcome:
-            with _located(job, "outcome", outcome):
-                needed += _checked_inputs(job, model, outcome)
-                source.require(needed)
-    named = {
-        "weights": job.weights,
-        "cluster": job.cluster,
-        "resampling.strata": job.resampling.strata,
-    }
-    roles = [("outcome", name) for name in job.outcome] + [("treatment", job.treatment)]
-    roles = (roles if model is None else []) + [(key, name) for key, name in named.items() if name]
+    needed = _role_columns(job, source, model)
+    _require_room_to_permute(job, source.rows, budget)
+    reserved = {*job.outcome, job.treatment, *filter(None, (job.weights, job.cluster))}
+    covariates = _expand(job, "covariates", job.covariates or (), source, reserved)
+    candidates = _candidates(job, source, model, covariates, reserved) if scanning else ()
+    keep = _expand(job, "keep", job.keep, source, set())
+    categorical = frozenset(_expand(job, "categorical", job.categorical, source, set()))
+    columns = tuple(dict.fromkeys((*needed, *covariates, *candidates, *keep)))
+    return Plan(job, model, covariates, candidates, categorical, keep, columns)
+
+
+def _role_columns(job: Job, source: Source, model: Model | None) -> list[str]:
+    """Check and name the columns of the model, the weights and the groups."""
+    roles = [("weights", job.weights), ("cluster", job.cluster)]
+    roles.append(("resampling.strata", job.resampling.strata))
+    needed: list[str] = []
+    if model is None:
+        roles = [*(("outcome", name) for name in job.outcome), ("treatment", job.treatment), *roles]
+    else:
+        needed = [name for one in job.outcome for name in _node_columns(job, source, model, one)]
     for key, name in roles:
-        with _located(job, key, name):
-            _require_usable(source, name)
+        if name is not None:
+            with _located(job, key, name):
+                _require_usable(source, name)
+            needed.append(name)
     for name in job.levels:
         if model is None or name not in model.variables:
             with _located(job, "levels", name):
                 source.require([name])
+    return needed
 
-    keep = _expand(job, "keep", job.keep, source, set())
-    reserved = {*job.outcome, job.treatment, *filter(None, (job.weights, job.cluster))}
-    covariates = _expand(job, "covariates", job.covariates or (), source, reserved)
-    if model is not None:
-        reserved |= model.descendants(job.treatment)
-    if not scanning:
-        candidates: tuple[str, ...] = ()
-    elif job.candidates is not None:
+
+def _candidates(
+    job: Job, source: Source, model: Model | None, covariates: tuple[str, ...], reserved: set[str]
+) -> tuple[str, ...]:
+    reserved = reserved | (model.descendants(job.treatment) if model else set())
+    if job.candidates is not None:
         candidates = _expand(job, "candidates", job.candidates, source, reserved)
     elif model is None:
         candidates = covariates
     else:
         present = set(source.names) - reserved
         candidates = tuple(name for name in model.variables if name in present)
-    if scanning and not candidates:
+    if not candidates:
         raise InputError(
             "There is nothing to scan: the model has no covariates. Name `candidates`."
         )
     if len(candidates) > limits.CANDIDATES:
         raise InputError(
-            f"{len(candidates):,} candidates is past the limit of {limits.CANDIDATES:,}."
+            f"{len(candidates):,} candidates is past the limit of {limits.CANDIDATES:,}. "
+            "Scan them in several jobs."
         )
+    return candidates
+
+
+def _require_room_to_permute(job: Job, rows: int, budget: Budget) -> None:
     if job.repeats and job.resampling.scheme == "permutation":
         row_bytes = _STRATIFIED_ROW_BYTES if job.resampling.strata else _PERMUTED_ROW_BYTES
-        purpose, remedy = f"a permutation of {source.rows:,} rows", ", or use `scheme: signflip`"
-        budget.require(
-            row_bytes * source.rows, min(budget.states, row_bytes << 31), purpose, remedy
-        )
-    categorical = frozenset(_expand(job, "categorical", job.categorical, source, set()))
-    columns = (*needed, *(name for _, name in roles), *covariates, *candidates, *keep)
-    return Plan(
-        job, model, covariates, candidates, categorical, keep, tuple(dict.fromkeys(columns))
-    )
+        room = min(budget.states, row_bytes << 31)  # Places in the pool are 32 bits wide.
+        purpose, remedy = f"a permutation of {rows:,} rows", ", or use `scheme: signflip`"
+        budget.require(row_bytes * rows, room, purpose, remedy)
 
 
-def _checked_inputs(job: Job, model: Model, outcome: str) -> tuple[str, ...]:
-    node = model.node(outcome)
-    kind = "continuous" if model.variables[outcome].levels is None else "ordinal"
-    if job.kind_of(outcome) not in (None, kind):
-        raise InputError(f"The model's {outcome!r} is {kind}. Remove `kind`.")
-    scanned_columns(model, node, job.treatment, job.column, classic=job.method == "classic")
+def _node_columns(job: Job, source: Source, model: Model, outcome: str) -> tuple[str, ...]:
+    with _located(job, "outcome", outcome):
+        node = model.node(outcome)
+        kind = "continuous" if model.variables[outcome].levels is None else "ordinal"
+        if job.kind_of(outcome) not in (None, kind):
+            raise InputError(f"The model's {outcome!r} is {kind}. Remove `kind`.")
+        source.require(needed_columns(model, node))
+    with _located(job, "column" if job.column else "treatment"):
+        scanned_columns(model, node, job.treatment, job.column, classic=job.method == "classic")
     return needed_columns(model, node)
 
 
@@ -136,7 +147,9 @@ def _expand(
             if entry not in names and any(sign in entry for sign in "*?["):
                 matches = [name for name in source.names if fnmatchcase(name, entry)]
             if not matches:
-                source.require([entry]) if key == "keep" else _require_usable(source, entry)
+                source.require([entry])
+                if key != "keep":  # A kept column is only copied, so it may have any type.
+                    _require_usable(source, entry)
                 found.append(entry)
                 continue
             usable = [n for n in matches if n not in reserved]

@@ -83,10 +83,9 @@ def _intercept_design(
     else:
         row_cutpoints, values = FlexiblePart(model, node, "intercept"), np.zeros(len(levels) - 1)
     linear = all(isinstance(term, LinearShift) for term in node.terms)
-    # A complex intercept's NaN must reach the kernels, which look at no row cutpoint for that.
-    offset = None if linear else FlexiblePart(model, node, "offset")
+    offset: Feature | None = None if linear else FlexiblePart(model, node, "offset")
     if linear and row_cutpoints is not None:
-        offset = _Incomplete(row_cutpoints)  # type: ignore[assignment]
+        offset = _Incomplete(row_cutpoints)
     ordinal, size = levels is not None, len(values)
     parts = node.name, outcome, ordinal, size, regressors, domain, offset, row_cutpoints, weight
     return Design(*parts), values
@@ -94,6 +93,8 @@ def _intercept_design(
 
 @dataclass(frozen=True, eq=False)
 class _Incomplete(Feature):
+    """Zero, or NaN where the cutpoints are: the kernels do not look for gaps in those."""
+
     cutpoints: Feature
 
     @property
