@@ -72,6 +72,7 @@ CASES = [
         partial(false_flags, formula, kind, confounded),
         60,
         high=0.07,
+        pool=f"{formula.split()[-1]}, {'confounded' if confounded else 'randomised'}",
     )
     for formula in FORMULAS
     for kind in ("continuous", "ordinal", "binary")

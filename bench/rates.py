@@ -15,13 +15,17 @@ Events = Mapping[str, float]
 
 @dataclass(frozen=True)
 class Case:
-    """`draw` gives one run's events. Those named with "?" in front have no target."""
+    """`draw` gives one run's events. Those named with "?" in front have no target.
+
+    Cases of one `pool` are too short to judge alone, so the target is for their mean.
+    """
 
     name: str
     draw: Callable[[np.random.Generator], Events]
     runs: int
     low: float = 0.0
     high: float = 1.0
+    pool: str = ""
 
 
 def _one(case: Case, run: int) -> Events:
@@ -38,17 +42,21 @@ def command(cases: list[Case]) -> click.Command:
     def simulate(words: tuple[str, ...], share: float, processes: int) -> None:
         """Simulate the cases whose names hold any of WORDS, or all."""
         table = Table(["case", "runs", "event", "rate", "target"], [44, 5, 28, 6, 14])
-        with ProcessPoolExecutor(processes) as pool:
-            for case in cases:
-                if words and not any(word in case.name for word in words):
-                    continue
-                runs = max(1, round(share * case.runs))
-                found = list(pool.map(partial(_one, case), range(runs), chunksize=1 + runs // 50))
+        pools: dict[str, list[Case]] = {}
+        for case in cases:
+            if not words or any(word in case.name for word in words):
+                pools.setdefault(case.pool or case.name, []).append(case)
+        with ProcessPoolExecutor(processes) as workers:
+            for name, members in pools.items():
+                found: list[Events] = []
+                for case in members:
+                    runs = max(1, round(share * case.runs))
+                    found += workers.map(partial(_one, case), range(runs), chunksize=1 + runs // 50)
                 for event in found[0]:
                     rate = float(np.nanmean([events[event] for events in found]))
                     target = "" if event[0] == "?" else f"{case.low:.1%}-{case.high:.1%}"
                     met = not target or case.low <= rate <= case.high
-                    table.add([case.name, runs, event.lstrip("?"), f"{rate:.1%}", target], met)
+                    table.add([name, len(found), event.lstrip("?"), f"{rate:.1%}", target], met)
         table.finish()
 
     return simulate

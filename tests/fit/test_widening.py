@@ -37,3 +37,17 @@ def test_only_the_true_modifier_stands_out(formula, kind):
     # Without the refit the same rows flag a covariate that modifies nothing.
     plain = tramscan.effect_modifier_scan(flow, fresh, "y", method="classic", **options)
     assert plain.p_value["a"] < 1e-3
+
+
+@pytest.mark.parametrize("rows", [15_000, 40_000])
+def test_a_complex_intercept_keeps_the_direction_of_the_effect(rows, tmp_path):
+    """On the larger table the outcome is cut in two; the odds ratios must not notice."""
+    rng = np.random.default_rng(1)
+    tramscan.from_torch(barely_trained("CI", "continuous", rng)).save(tmp_path / "model")
+    data = cohort(rng, rows, "CI", "continuous", confounded=True, extra=0.5)
+    data.assign(noise=data.noise > 0).to_parquet(tmp_path / "data.parquet")
+    keys = {"outcome": "y", "treatment": "t", "candidates": ["noise"], "subgroups": True}
+    paths = {"data": str(tmp_path / "data.parquet"), "model": tmp_path / "model"}
+    results = tramscan.run_job({**keys, **paths, "report": False}, output=tmp_path / "results")
+    # The mean of a half normal is 0.8, so the two sides' effects are 0.8 -+ 0.4.
+    np.testing.assert_allclose(np.log(results.subgroups.odds_ratio), [0.4, 1.2], atol=0.15)

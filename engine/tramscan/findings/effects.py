@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tramscan.findings.analysis import Question
+from tramscan.findings.analysis import Analysis
 from tramscan.findings.tables import Row
 from tramscan.fit.classical import Fit
 from tramscan.fit.uncertainty import contrasts_of, odds_ratios, sandwich
@@ -34,20 +34,21 @@ def with_constant_effect(fitted: Fitted) -> Fitted:
 
 
 def effects(
-    fit: Fit, question: Question, groups: Sequence[Sequence[str]], spread: float
+    fit: Fit, analysis: Analysis, groups: Sequence[Sequence[str]], spread: float
 ) -> Steps[list[list[Row]]]:
     """Give an odds ratio or a status for each named term; a group's terms share a reference arm.
 
     `spread` is the treatment's standard deviation in the whole table.
     """
-    design = fit.fitted.design
+    design, question = fit.fitted.design, analysis.question
     places = [design.index(name) for names in groups for name in names]
     contrasts = contrasts_of(fit, np.eye(len(design.regressors))[places])
     errors, clusters = contrasts.model_errors, None
     if question.weight is not None or question.clusters is not None:
         robust = yield from sandwich(contrasts, question.clusters)
         errors, clusters = robust.errors, robust.bearing
-    ratios = odds_ratios(contrasts.estimates, errors, ordinal=design.ordinal, clusters=clusters)
+    ordinal = analysis.given.fitted.design.ordinal  # A refit keeps the signs of the model.
+    ratios = odds_ratios(contrasts.estimates, errors, ordinal=ordinal, clusters=clusters)
     found = iter(zip(places, contrasts.model_errors, ratios, strict=True))
     tables = []
     for names in groups:

@@ -133,5 +133,5 @@ def _group_effects(analysis: Analysis, base: Fitted, entry: Entry) -> Steps[list
     else:
         fit = yield from refit(start, tolerance=1e-6)
     named = [[r.name for r in slopes[n * len(arms) :][: len(arms)]] for n in numbers]
-    found = yield from effects(fit, analysis.question, named, treatment_spread(base, column))
+    found = yield from effects(fit, analysis, named, treatment_spread(base, column))
     return [group[names.index(column)] for group in found]

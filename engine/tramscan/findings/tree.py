@@ -111,7 +111,7 @@ def _fit_node(node: _Node, analysis: Analysis, max_depth: int, smallest: int) ->
     try:
         fit = yield from refit(node.fitted, description)
         spread = treatment_spread(analysis.fit.fitted, columns[0])
-        (node.effects,) = yield from effects(fit, analysis.question, [columns], spread)
+        (node.effects,) = yield from effects(fit, analysis, [columns], spread)
         node.fitted = fit.fitted
         if len(node.conditions) == max_depth:
             node.decision = {"status": "at the greatest depth"}

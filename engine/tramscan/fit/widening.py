@@ -23,6 +23,7 @@ from tramscan.scan.cells import quantiles
 from tramscan.scan.inputs import Floats
 from tramscan.scores.design import Design, Fitted, Regressor
 from tramscan.scores.features import (
+    AtMost,
     Column,
     CutpointShift,
     Feature,
@@ -30,11 +31,12 @@ from tramscan.scores.features import (
     Hinge,
     Lookup,
     Product,
+    TransformAt,
 )
 
 _KNOTS = [0.1, 0.3, 0.5, 0.7, 0.9]
 _FINE_KNOTS = [0.01, 0.04, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.96, 0.99]
-_ROWS_PER_FINE_SPLINE = 10_000
+_ROWS_PER_FINE_SPLINE, _ROWS_TO_HALVE = 10_000, 20_000
 _MOST_FINE_SPLINES = _MOST_CROSSED_INPUTS = 8
 
 Bases = Mapping[str, list[Feature]]
@@ -65,7 +67,12 @@ def widen(
         if column.levels is None
     }
     outcome, used = given.design.outcome, UsedRows(given.design)
-    if isinstance(outcome, FlexiblePart):
+    # So many rows would reveal every error in the shape that a network gives `h`.
+    halved = bool(shaping) and not given.design.ordinal and description.rows >= _ROWS_TO_HALVE
+    if halved:
+        outcome = Column(node.name)
+        shares[outcome] = [0.5]
+    elif isinstance(outcome, FlexiblePart):
         shares[outcome] = starts.DOMAIN_SHARES
     binnings = yield from together(*(lay_out(feature, extent) for feature in shares))
     rankings = (quantiles(one, used, extent, shares[one.keyed]) for one in binnings)
@@ -74,7 +81,9 @@ def widen(
     bases = {name: list(_basis(column, knots.get(column))) for name, column in columns.items()}
 
     stretches = []
-    if outcome in knots:
+    if halved:
+        given = _at_one_value(model, node, given, float(knots[outcome][0]))
+    elif outcome in knots:
         given = _under_bernstein(given, knots[outcome])
         stretches = list(_stretches(given.design, bases, shaping))
     elif given.design.row_cutpoints is not None:
@@ -125,6 +134,14 @@ def _at_one_cutpoint(given: Fitted, description: Description) -> Fitted:
     offset = CutpointShift(design.row_cutpoints, cut, design.offset)
     halved = replace(design, outcome=outcome, size=1, offset=offset, row_cutpoints=None)
     return Fitted(halved, np.append(given.parameters[cut], given.parameters[design.size :]))
+
+
+def _at_one_value(model: Model, node: Node, given: Fitted, value: float) -> Fitted:
+    """Model only whether the outcome is at most `value`, whose log odds are `h(value) + s`."""
+    outcome = AtMost(Column(node.name), value)
+    offset = TransformAt(model, node, value, given.design.offset)
+    halved = replace(given.design, outcome=outcome, ordinal=True, size=1, offset=offset)
+    return Fitted(halved, np.append(-given.parameters[0], given.parameters[2:]))
 
 
 def _stretches(design: Design, bases: Bases, parents: list[str]) -> Iterator[Regressor]:

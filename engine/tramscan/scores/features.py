@@ -1,7 +1,7 @@
 """Features: float arrays over a chunk's rows, NaN where they are missing."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -13,6 +13,7 @@ from tramscan.model.parameters import Model, Node
 from tramscan.model.structure import needed_columns
 from tramscan.scan.inputs import Candidate, Floats, Integers
 from tramscan.scores.flexible import flexible_parts
+from tramscan.storage.arrays import from_numpy
 from tramscan.storage.chunks import Chunk
 
 
@@ -182,3 +183,35 @@ class Transformed(_Derived):
 
     def compute(self, chunk: Chunk) -> Floats:
         return bernstein_values(self.origin.values(chunk), *self.domain, self.steps)
+
+
+@dataclass(frozen=True, eq=False)
+class TransformAt(Feature):
+    """Each row's `h` at one `value` of the outcome, plus the other terms' `offset`."""
+
+    model: Model
+    node: Node
+    value: float
+    offset: Feature | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return needed_columns(self.model, self.node)
+
+    def compute(self, chunk: Chunk) -> Floats:
+        node, outcome = self.node, from_numpy(np.full(chunk.rows, self.value))
+        fixed = Chunk(chunk.start, chunk.rows, {**chunk.columns, node.name: outcome})
+        values = flexible_parts(self.model, replace(node, terms=()), fixed).intercept
+        assert values is not None
+        return values if self.offset is None else values + self.offset.values(chunk)
+
+
+@dataclass(frozen=True, eq=False)
+class AtMost(_Derived):
+    """The indicator of a feature being at most `value`."""
+
+    value: float
+
+    def compute(self, chunk: Chunk) -> Floats:
+        values = self.origin.values(chunk)
+        return (values <= self.value) + 0.0 * values
