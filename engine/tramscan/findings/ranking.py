@@ -90,20 +90,21 @@ def tested(entries: Sequence[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.test.status == "ok"]
 
 
+def _strength(entry: Entry) -> tuple[bool, float, float]:
+    test = entry.test
+    if test.status != "ok":
+        return True, 0.0, 0.0
+    return False, test.log_p, -test.stat / test.critical
+
+
 def _drop_grids(entries: list[Entry], alpha: float) -> None:
-    for entry in sorted(tested(entries), key=lambda entry: entry.test.log_p)[DRAWN_PATHS:]:
+    for entry in sorted(tested(entries), key=_strength)[DRAWN_PATHS:]:
         if entry.test.grid is not None and entry.test.log_p >= math.log(alpha):
             entry.test = replace(entry.test, grid=None)
 
 
 def _correct(entries: list[Entry], alpha: float) -> None:
-    def strength(entry: Entry) -> tuple[bool, float, float]:
-        test = entry.test
-        if test.status != "ok":
-            return True, 0.0, 0.0
-        return False, test.log_p, -test.stat / test.critical
-
-    entries.sort(key=strength)
+    entries.sort(key=_strength)
     ranked = tested(entries)
     adjusted = holm(np.array([entry.test.log_p for entry in ranked]))
     for entry, p_adjusted in zip(ranked, adjusted.tolist(), strict=True):

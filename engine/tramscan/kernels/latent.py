@@ -8,6 +8,7 @@ from numba import boolean, float64, int64
 from tramscan.kernels.compiler import helper, kernel, reads, writes
 from tramscan.kernels.elementary import logistic_pair
 from tramscan.kernels.tiles import (
+    DESIGN,
     EDGE,
     OFFSET,
     OUTCOME,
@@ -25,8 +26,6 @@ from tramscan.kernels.tiles import (
     total_of,
 )
 
-_DESIGN = (reads(int64), reads(float64, 2), int64)
-
 
 @helper(reorder=True)
 def _spread(values: Floats, used: Floats, count: int, origin: float) -> tuple[float, float]:
@@ -38,7 +37,7 @@ def _spread(values: Floats, used: Floats, count: int, origin: float) -> tuple[fl
     return first, second
 
 
-@kernel(*_DESIGN, writes(float64), writes(float64, 2), writes(float64))
+@kernel(*DESIGN, writes(float64), writes(float64, 2), writes(float64))
 def describe_rows(
     addresses: Integers, coding: Floats, rows: int, used: Floats, spread: Floats, levels: Floats
 ) -> float:
@@ -116,7 +115,7 @@ def _expected_information(shift: Floats, count: int, cutpoints: Floats, work: Fl
 
 
 @kernel(
-    *_DESIGN,
+    *DESIGN,
     reads(float64),
     int64,
     boolean,

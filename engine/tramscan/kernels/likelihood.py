@@ -13,6 +13,7 @@ from numba import float64, int64
 from tramscan.kernels.compiler import helper, kernel, reads, writes
 from tramscan.kernels.elementary import logarithm, logistic_pair
 from tramscan.kernels.tiles import (
+    DESIGN,
     OFFSET,
     OUTCOME,
     REGRESSORS,
@@ -30,7 +31,6 @@ from tramscan.kernels.tiles import (
     total_of,
 )
 
-_DESIGN = (reads(int64), reads(float64, 2), int64)
 _SUMS = (writes(float64), writes(float64, 2), reads(float64, 2), writes(float64, 2))
 # Past this distance the logistic tail is exactly exponential in float64.
 _FAR = 100.0
@@ -48,7 +48,7 @@ def _write_forms(
             add_rows(scores, forms[row - 1], count, target)
 
 
-@kernel(*_DESIGN, reads(float64), int64, *_SUMS)
+@kernel(*DESIGN, reads(float64), int64, *_SUMS)
 def continuous_likelihood(
     addresses: Integers,
     coding: Floats,
@@ -146,7 +146,7 @@ def _cutpoint_sums(
     return gradient, diagonal, beside
 
 
-@kernel(*_DESIGN, reads(float64), int64, *_SUMS)
+@kernel(*DESIGN, reads(float64), int64, *_SUMS)
 def ordinal_likelihood(
     addresses: Integers,
     coding: Floats,

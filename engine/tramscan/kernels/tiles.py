@@ -9,14 +9,16 @@ and a scale.
 import math
 
 import numpy as np
+from numba import float64, int64
 from numpy.typing import NDArray
 
-from tramscan.kernels.compiler import helper
+from tramscan.kernels.compiler import helper, reads
 from tramscan.kernels.lanes import float_pointer
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
+DESIGN = (reads(int64), reads(float64, 2), int64)  # Addresses, coding, and the number of rows.
 TILE = 512
 EDGE = 1e-6  # This near the ends of its domain, `h` turns into its tangent.
 OUTCOME, WEIGHT, OFFSET, REGRESSORS = range(4)

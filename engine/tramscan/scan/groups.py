@@ -52,13 +52,10 @@ class _ClusterInformation(Summing):
         return [np.zeros(len(self.clusters.levels))]
 
     def append(self, state: State, chunk: Chunk) -> None:
-        used, lane = (
-            self.scores.used(chunk),
-            ROW_INFORMATION if self.scores.weighted else ROW_VARIANCE,
-        )
-        np.add.at(
-            state[0], self.clusters.codes(chunk, used), self.scores.lanes(chunk)[:, lane] * used
-        )
+        used = self.scores.used(chunk)
+        lane = ROW_INFORMATION if self.scores.weighted else ROW_VARIANCE
+        information = self.scores.lanes(chunk)[:, lane] * used
+        np.add.at(state[0], self.clusters.codes(chunk, used), information)
 
 
 def count_groups(scores: Scores, clusters: Grouping) -> Steps[int]:
