@@ -11,3 +11,9 @@ def _restore_logging():
     yield
     log.handlers[:] = handlers
     log.setLevel(level)
+
+
+@pytest.fixture
+def exact_refits(monkeypatch):
+    """Take null models all the way to their optimum, where the twins have theirs."""
+    monkeypatch.setattr("tramscan.fit.newton.REFIT_TOLERANCE", 1e-14)

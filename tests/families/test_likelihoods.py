@@ -10,16 +10,17 @@ import pytest
 
 from tests import cohorts, naive
 from tests.routes import passes_over
-from tramscan.design.design import Design, Fitted, Regressor
+from tramscan.design.design import Design, Fitted
 from tramscan.design.family import Outcome
-from tramscan.design.splines import indicators, missing_indicator
+from tramscan.design.regressors import Regressor
+from tramscan.design.splines import indicators, missing_indicator, pieces
 from tramscan.families.choice import family_of
 from tramscan.kernels import tiles
 from tramscan.passes.features import Column
 from tramscan.passes.steps import locally
 from tramscan.storage.chunks import Chunk
 
-KINDS = tiles.OBSERVED, tiles.OUTER, tiles.EXPECTED
+KINDS = tiles.OBSERVED, tiles.OUTER
 WEIGHT_SCALE = 0.7
 
 
@@ -38,7 +39,7 @@ def outcome_of(family):
 
 
 def regressors_of(data):
-    """Give each form of regressor with its dense column. Two factors are summed by level."""
+    """Give each form of regressor with its dense column. Two factors and two splines are sparse."""
     x1, gappy, ward, t = Column("x1"), Column("gappy"), numbered("ward", 15), Column("t")
     stage, clinic = Column("stage", ("I", "II", "III")), numbered("clinic", 16)
     pairs = {
@@ -53,6 +54,13 @@ def regressors_of(data):
     pairs |= {
         replace(r, times=t): data.t * (data.ward == r.level) for r in indicators(ward, range(1, 15))
     }
+    for name, knots, times in (
+        ("gappy", [-3, -1, -0.2, 0.1, 0.6, 3], None),
+        ("u", np.linspace(-2, 2, 11), t),
+    ):
+        for r in pieces(name, Column(name), knots, 0.05, "curve"):
+            own = (data[name].clip(r.low, r.high) - r.center) * r.scale
+            pairs[replace(r, times=times)] = own * data.t if times else own
     return {regressor: column.fillna(0).to_numpy(float) for regressor, column in pairs.items()}
 
 
@@ -76,7 +84,6 @@ class Case:
 
     def sums(self, parameters=None, kinds=()):
         fitted = self.fitted if parameters is None else replace(self.fitted, parameters=parameters)
-        kinds = kinds[:2] if self.family == "bernstein" else kinds  # No scan needs its expectation.
         return locally(fitted.sums(kinds), self.chunk)
 
     def rows(self, forms):
@@ -159,7 +166,7 @@ def test_each_rows_score_and_information(case):
     assert_close(rows[tiles.ROW_SCORE], (up - down) / (2 * step))
     assert_close(rows[tiles.ROW_OBSERVED], (2 * here - up - down) / step**2)
     assert_close(rows[tiles.ROW_WEIGHT], case.weights, 1e-15)
-    assert_close(rows[tiles.ROW_FORMS :].T, case.x, 1e-15)
+    assert_close(rows[tiles.ROW_FORMS :].T, case.x, 1e-14)
     assert sums.observed == pytest.approx(rows[tiles.ROW_OBSERVED].sum())
     assert sums.squares == pytest.approx(np.sum(rows[tiles.ROW_SCORE] ** 2))
     if case.family == "bernstein":
@@ -169,9 +176,6 @@ def test_each_rows_score_and_information(case):
         shift = case.x @ case.fitted.coefficients + case.data.offset.to_numpy()
         expected = case.weights * naive.ordinal_information(shift, case.fitted.baseline[1:-1])
     np.testing.assert_allclose(rows[tiles.ROW_EXPECTED], expected, rtol=2e-3)
-    assert_close(
-        sums.matrices[tiles.EXPECTED].gram, (case.x.T * rows[tiles.ROW_EXPECTED]) @ case.x, 1e-12
-    )
 
 
 @pytest.mark.parametrize("cut", [1, 7, tiles.TILE, tiles.TILE + 1])

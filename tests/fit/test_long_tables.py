@@ -42,7 +42,7 @@ def test_copies_of_a_short_table_give_its_estimates(family, guides):
     short = columns_of(family, cohorts.family_cohort(family, SHORT))
     long = short.iloc[np.random.default_rng(0).permutation(SHORT * COPIES) % SHORT]
     found = cohorts.analyse(family, long, candidates=["stage"]).coefficients
-    assert guides[0]
+    assert guides[0] == (family != "difference")  # One exact step solves least squares.
     expected = cohorts.analyse(family, short, candidates=["stage"]).coefficients
     np.testing.assert_allclose(found.estimate, expected.estimate, rtol=1e-6)
     share = 1e-6 if "effect" in cohorts.FAMILIES[family] else 1e-5

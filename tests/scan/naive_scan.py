@@ -23,9 +23,9 @@ class Rows(NamedTuple):
 
 
 def rows_of(fit, x, column, arm, weights=None):
-    """`z` is a column of `x` less its `w`-weighted regression on the others."""
+    """`z` is a column of `x` less its `o`-weighted regression on the others."""
     a = np.ones(len(x)) if weights is None else np.asarray(weights) / np.mean(weights)
-    others, root = np.column_stack([np.ones(len(x)), np.delete(x, column, 1)]), np.sqrt(a * fit.w)
+    others, root = np.column_stack([np.ones(len(x)), np.delete(x, column, 1)]), np.sqrt(a * fit.o)
     z = x[:, column] - others @ np.linalg.lstsq(others * root[:, None], x[:, column] * root)[0]
     return Rows(a * fit.r, a * fit.w, a * fit.o, a, z, np.asarray(arm))
 
@@ -58,8 +58,9 @@ def table_of(rows, bins, *, robust=False, unordered=False):
     dispersion, excess = np.ones((2, len(r)))
     for own in indicators(arm).T > 0:
         dispersion[own] = np.sum(r[own] ** 2) / np.sum((a * w)[own])
-        if robust:
-            excess[own] = np.sum((r * z)[own] ** 2) / np.sum((dispersion * a * w * z**2)[own])
+        found = np.sum((r * z)[own] ** 2) / np.sum((dispersion * a * w * z**2)[own])
+        excess[own] = found if robust else max(found, 1.0)
+    uneven, shared = (np.average(w, weights=by) / w.mean() for by in (a * w, r**2))
     sums, (centered, variances) = [], np.zeros((2, len(r)))
     for own in (bins == code for code in range(bins.max() + 1)):
         count = own.sum()
@@ -68,9 +69,15 @@ def table_of(rows, bins, *, robust=False, unordered=False):
             squares = max(count * r[own].var(), np.sum(r[own] ** 2) / 2) * count / (count - 1)
             expected = (dispersion * a * w)[own]
             squares = max(squares, expected.sum() * min(3 * math.sqrt(distrust / count), 1))
-            lighter = np.average(a[own], weights=w[own]) - np.average(a[own], weights=r[own] ** 2)
-            squares *= 1 + 3 * max(lighter, 0) / a[own].sum()
+            squares *= 1 + 2 * max(uneven - shared, 0) / max(count - uneven, count / 2)
             variances[own] = (excess * centered**2)[own] * expected * squares / expected.sum()
+            if uneven - shared > 0.25:
+                seen = sum(
+                    np.sum((excess * r**2)[cell])
+                    * np.average(centered[cell] ** 2, weights=(a * w)[cell])
+                    for cell in (own & (arm == one) for one in np.unique(arm[own]))
+                )
+                variances[own] *= max(seen / variances[own].sum(), 1)
         information = np.sum((w * centered**2)[own]) * o[own].sum() / w[own].sum()
         spread = np.sum((a * w * centered**2)[own])
         score = r[own] @ centered[own]

@@ -14,6 +14,7 @@ from tests.scan.twins import bins_of, null_rows, ranks_of, regressors
 from tests.system import trials
 from tramscan.kernels.tails import SHARES
 
+pytestmark = pytest.mark.usefixtures("exact_refits")
 ORDERED = ["u", "v", "x1", "visits", "lab", "sex"]
 PARTS = ["p_trend", "p_split", "p_bend"]
 ROBUST, CUMULATIVE = ("rate", "difference"), ("ordinal", "continuous")
@@ -44,7 +45,7 @@ def study(kind, design):
 
 
 def tolerance(kind):
-    """The engine reads a robust variance from a histogram, and a cumulative `w` from a table."""
+    """The engine reads a cumulative `w` from a table, and a robust kurtosis from a histogram."""
     return 3e-3 if kind in ROBUST else 3e-5 if kind in CUMULATIVE else 1e-6
 
 

@@ -15,6 +15,7 @@ from tests.scan.twins import bins_of, null_rows
 from tests.system import trials
 from tramscan.kernels.tails import SHARES
 
+pytestmark = pytest.mark.usefixtures("exact_refits")
 NAMES = ["x1", "u", "visits", "lab", "sex", "site"]
 SCHEMES = ["signflip", "permutation"]
 

@@ -1,5 +1,6 @@
 """Candidates to their grids and codes: from one reading where a column fits, or else streamed."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.kernels import grids
-from tramscan.passes.features import Column
+from tramscan.passes.features import Column, Floats
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Gathering, State, Steps, over_rows, together
 from tramscan.storage import arrays
@@ -73,6 +74,13 @@ def _decoded_once(candidates: Sequence[Candidate], rows: Rows, bins: int) -> Ste
 def address_of(array: np.ndarray) -> int:
     """Give where a contiguous array starts. The caller keeps it alive while a kernel reads it."""
     return array.__array_interface__["data"][0]
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Give zeros that start on a cache line, so that no vector of a kernel straddles two."""
+    memory = np.zeros((size := math.prod(shape)) + 8)
+    first = -address_of(memory) % 64 // 8 if size else 0
+    return memory[first : first + size].reshape(shape)
 
 
 def _streamed(candidate: Candidate, rows: Rows, bins: int) -> Steps[Coded]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tramscan.binning.candidates import Candidate
+from tramscan.binning.grids import aligned_zeros
 from tramscan.kernels import cells as kernels
 from tramscan.kernels.keys import MISSING
 from tramscan.passes.features import Feature, Floats, Integers
@@ -67,7 +68,7 @@ class Binning:
 
     def homes(self, keys: Integers) -> Integers:
         """Give the bins of some keys."""
-        return kernels.bins_of(np.ascontiguousarray(keys), *self.layout)
+        return kernels.bins_of(np.ascontiguousarray(keys), *self.layout).astype(np.int64)
 
 
 def lay_out(candidate: Candidate, rows: Rows) -> Steps[Binning]:
@@ -116,10 +117,8 @@ class _Histogram(Reduction):
     tracks_ends = True
 
     def create(self) -> State:
-        # One vector must not straddle two cache lines.
-        memory = np.zeros(self.bins * kernels.SUMS + 8)
-        sums = memory[-memory.ctypes.data % 64 // 8 :][: self.bins * kernels.SUMS]
-        return [sums.reshape(self.bins, -1), np.full((self.bins * self.tracks_ends, 2), MISSING)]
+        sums = aligned_zeros(self.bins, kernels.SUMS)
+        return [sums, np.full((self.bins * self.tracks_ends, 2), MISSING)]
 
     def combine(self, earlier: State, later: State) -> State:
         return [earlier[0] + later[0], np.maximum(earlier[1], later[1])]

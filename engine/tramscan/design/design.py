@@ -1,63 +1,25 @@
 """A design: a family, regressors and an offset, in the form that the kernels take."""
 
-import math
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tramscan.binning.grids import address_of
+from tramscan.binning.grids import aligned_zeros
 from tramscan.design.family import NO_VALUES, Family
 from tramscan.design.information import Information
+from tramscan.design.regressors import Layout, Regressor
 from tramscan.kernels import tiles
-from tramscan.kernels.likelihood import LANES
-from tramscan.passes.features import Column, Feature, Floats, Integers
+from tramscan.kernels.sparse import LANES
+from tramscan.passes.features import Feature, Floats
 from tramscan.passes.steps import State, Steps, Summing, over_rows
 from tramscan.storage.chunks import Chunk
 
-Role = Literal["term", "chosen", "curve", "dose", "modifier"]
-_MANY_LEVELS = 12  # With more, sums by level beat a row of the tile for each indicator.
 _RIDGE = 0.01  # Enough to keep an added regressor finite where it separates a few rows.
 _NO_KINDS = np.empty(0, np.int64)
 _NO_ROWS, _NO_MATRICES = np.empty((0, 0)), np.empty((0, 0, 0))
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class Regressor:
-    """`(clip(feature, low, high) - center) * scale`, or the indicator of one `level`; by `times`.
-
-    A "term" or a "chosen" prognostic column has a coefficient in the model. The other roles belong
-    to the scan's null model: a "curve" of a variable, that of a "dose", and a "modifier" of the
-    treatment's effect.
-    """
-
-    name: str
-    parent: str
-    feature: Feature
-    level: int = tiles.NUMBER
-    center: float = 0.0
-    scale: float = 1.0
-    low: float = -math.inf
-    high: float = math.inf
-    role: Role = "term"
-    times: Feature | None = None
-
-    @property
-    def reported(self) -> bool:
-        """Whether it is part of the model that results describe."""
-        return self.role in ("term", "chosen")
-
-
-class _Layout(NamedTuple):
-    features: list[Feature]
-    sides: Integers  # These three have places in `features`, or -1, where kernels take addresses.
-    sources: Integers
-    factors: Integers
-    coding: Floats
-    lookup: Integers
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,31 +38,13 @@ class Design:
     treatment: str = ""
     fixed: frozenset[str] = frozenset()
 
-    def __post_init__(self) -> None:
-        counts = Counter((r.feature, r.times) for r in self.regressors if r.level >= 0)
-        many = [
-            factor
-            for factor, count in counts.items()
-            if count > _MANY_LEVELS and self.family.banded
-        ]
-        ranks = {factor: 1 + place for place, factor in enumerate(many)}
-        order = (
-            [ranks.get((r.feature, r.times), 0) * (r.level >= 0) for r in self.regressors]
-            if many
-            else []
-        )
-        if many:  # Factors that are summed by level come last.
-            arranged = sorted(zip(order, self.regressors, strict=True), key=lambda pair: pair[0])
-            object.__setattr__(self, "regressors", tuple(regressor for _, regressor in arranged))
-        object.__setattr__(self, "_dense", order.count(0) if many else len(self.regressors))
-
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key not in ("_layout", "places")}
+        return {key: value for key, value in vars(self).items() if key not in ("layout", "places")}
 
     @property
     def features(self) -> list[Feature]:
         """The distinct features that it reads."""
-        return self._layout.features
+        return self.layout.features
 
     @property
     def width(self) -> int:
@@ -131,53 +75,15 @@ class Design:
         return replace(self, regressors=tuple(regressors))
 
     @cached_property
-    def _layout(self) -> _Layout:
-        found: dict[Feature, int] = {}
-
-        def place(feature: Feature | None) -> int:
-            return -1 if feature is None else found.setdefault(feature, len(found))
-
+    def layout(self) -> Layout:
+        """Its regressors as the kernel takes them."""
         absent = [None] * (tiles.WEIGHT - len(self.family.inputs))
-        sides = [place(one) for one in (*self.family.inputs, *absent, self.weight, self.offset)]
-        dense = self.regressors[: vars(self)["_dense"]]
-        factors: dict[tuple[int, int], int] = {}
-        lookup: list[int] = []
-        for coefficient, r in enumerate(self.regressors[len(dense) :], 1 + len(dense)):
-            assert isinstance(r.feature, Column)
-            first = factors.setdefault((place(r.feature), place(r.times)), len(lookup))
-            if first == len(lookup):
-                lookup += [0] * (1 + len(r.feature.levels or ()))
-            lookup[first + 1 + r.level] = coefficient
-        sources = np.array([(place(r.feature), place(r.times)) for r in dense], np.int64).reshape(
-            -1, 2
-        )
-        coding = np.array(
-            [(r.level, r.low, r.high, r.center, r.scale) for r in dense], float
-        ).reshape(-1, 5)
-        by_level = np.array([(*pair, first) for pair, first in factors.items()], np.int64).reshape(
-            -1, 3
-        )
-        return _Layout(
-            list(found), np.array(sides), sources, by_level, coding, np.array(lookup, np.int64)
-        )
+        sides = *self.family.inputs, *absent, self.weight, self.offset
+        return Layout(sides, self.regressors, sparse=self.family.banded)
 
-    def arguments(self, chunk: Chunk) -> tuple[Any, ...]:
-        """Give a kernel's first arguments. The chunk keeps the arrays at these addresses alive."""
-        layout = self._layout
-        addresses = np.array(
-            [*(_address(feature.values(chunk), chunk) for feature in layout.features), 0]
-        )
-        factors = layout.factors.copy()
-        factors[:, :2] = addresses[factors[:, :2]]
-        sides, sources = addresses[layout.sides], addresses[layout.sources]
-        return chunk.rows, sides, self.weight_scale, sources, layout.coding, factors, layout.lookup
-
-
-def _address(values: Floats, chunk: Chunk) -> int:
-    # Kernels trust the address, so anything else would read stray memory.
-    if values.dtype != np.float64 or values.shape != (chunk.rows,) or not values.flags.c_contiguous:
-        raise TypeError("a design's feature must give one contiguous float64 for each row")
-    return address_of(values)
+    def run_kernel(self, chunk: Chunk, *arguments: Any) -> None:
+        """Call the family's kernel on a chunk."""
+        self.family.kernel(*self.layout.arguments(chunk, self.weight_scale), *arguments)
 
 
 class Sums(NamedTuple):
@@ -228,13 +134,15 @@ class Fitted:
             family.knots(self.parameters[:size]),
             family.table(self.baseline, expected=expected),
         )
-        return family.code, knots, table, self.parameters[size:]
+        return family.code, knots, table, self.design.layout.to_kernel(self.parameters[size:])
 
     def rows(self, chunk: Chunk, constants: tuple[Any, ...], forms: Floats) -> Floats:
         """Give rows of `r`, `w`, `o`, the weight and the `forms`, as the kernels define them."""
         out = np.empty((tiles.ROW_FORMS + len(forms), chunk.rows))
         nothing = _NO_KINDS, NO_VALUES, NO_VALUES, _NO_MATRICES, _NO_MATRICES, _NO_MATRICES
-        self.design.family.kernel(*self.design.arguments(chunk), *constants, *nothing, forms, out)
+        self.design.run_kernel(
+            chunk, *constants, *nothing, self.design.layout.to_kernel(forms), out
+        )
         return out
 
     def hessian_under(self, family: Family) -> Steps[Information]:
@@ -247,17 +155,18 @@ class Fitted:
     def sums(self, kinds: Sequence[int] = ()) -> Steps[Sums]:
         """Take a pass for the gradient and these kinds of matrix. Only the Hessian and the gradient
         are in the baseline's parameters; the scores' products stay in its knots."""
-        family = self.design.family
+        family, convert = self.design.family, self.design.layout.from_kernel
         totals, gradient, band, cross, gram = yield from over_rows(_Likelihood(self, kinds))
         matrices, width = {}, gram.shape[1]
         with np.errstate(invalid="ignore", over="ignore"):  # A step too far, which is taken back.
             for place, kind in enumerate(kinds):
                 lower = np.tril(gram[place, :, :width])
-                whole = lower + np.tril(lower, -1).T
-                found = Information(band[place], cross[place, :, :width], whole)
+                whole = convert(convert(lower + np.tril(lower, -1).T).T)
+                found = Information(band[place], convert(cross[place, :, :width]), whole)
                 matrices[kind] = (
                     family.hessian(self.baseline, found) if kind == tiles.OBSERVED else found
                 )
+            gradient = np.append(gradient[:-width], convert(gradient[-width:]))
             own = gradient[: family.size, None]
             own[:] = family.from_knots(self.baseline, own)
         value, observed, squares = totals.tolist()
@@ -271,20 +180,20 @@ class _Likelihood(Summing):
             fitted.design.features,
             np.array(kinds, np.int64),
         )
-        self.constants = fitted.constants(expected=tiles.EXPECTED in kinds)
+        self.constants = fitted.constants(expected=False)
 
     def create(self) -> State:
         family, count = self.design.family, self.kinds.size
         size = family.size * family.banded
-        width = self.design.width - size
+        width = self.design.layout.width + family.size - size
         diagonals = family.diagonals if tiles.OUTER in self.kinds else 2
-        matrices = (size, diagonals), (size, width + LANES), (width, width + LANES)
+        padded = -(-width // LANES) * LANES
+        matrices = (size, diagonals), (size, padded), (width, padded)
         return [
             np.zeros(tiles.TOTALS),
-            np.zeros(self.design.width),
-            *(np.zeros((count, *one)) for one in matrices),
+            np.zeros(size + width),
+            *(aligned_zeros(count, *one) for one in matrices),
         ]
 
     def append(self, state: State, chunk: Chunk) -> None:
-        arguments = *self.design.arguments(chunk), *self.constants, self.kinds
-        self.design.family.kernel(*arguments, *state, _NO_ROWS, _NO_ROWS)
+        self.design.run_kernel(chunk, *self.constants, self.kinds, *state, _NO_ROWS, _NO_ROWS)

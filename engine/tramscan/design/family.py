@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -55,9 +55,27 @@ class Outcome:
         return self.column.name
 
     @property
+    def binary(self) -> bool:
+        """Whether it has two levels."""
+        return len(self.column.levels or ()) == 2
+
+    @property
     def columns(self) -> list[Column]:
         """All its columns."""
         return [part for part in vars(self).values() if isinstance(part, Column)]
+
+
+class Summary(NamedTuple):
+    """What describes an arm: the sum of `amount`, over that of `time` or else over the rows.
+
+    `cases` marks the rows that carry the information, unless all do. If `counted`, a whole amount
+    is a number of events.
+    """
+
+    amount: Feature | None
+    time: Feature | None = None
+    cases: Feature | None = None
+    counted: bool = False
 
 
 class Family(ABC):
@@ -67,6 +85,8 @@ class Family(ABC):
     """
 
     measure: ClassVar[Measure]
+    kind: ClassVar[str] = "continuous"  # What results call an outcome that has no levels.
+    by_order: ClassVar[bool] = False  # It uses the order of the outcome's values, not their size.
     kernel: ClassVar[Callable[..., None]] = staticmethod(likelihood)
     robust: ClassVar[bool] = False  # Its information is no model of the variance of its scores.
     banded: ClassVar[bool] = True  # The kernel keeps the baseline in a band, and factors by level.
@@ -77,6 +97,7 @@ class Family(ABC):
     size = 0
     diagonals = 2  # Of the band that the products of a row's scores fill.
     sign = 1.0  # Minus one if a positive shift lowers the outcome, as tramdag has it.
+    curvature = 1.0  # A Newton step leaves about this times its square, in the shifts.
     unit = 1.0  # A shift of this size is large.
     dispersion = 1.0  # A change of this size in the log-likelihood is worth a standard error.
 
@@ -98,6 +119,14 @@ class Family(ABC):
     def faults(cls, outcome: Outcome, chunk: Chunk) -> Sequence[tuple[Flags, str, str]]:
         """Give the rows that it cannot take, each with what is wrong and the remedy."""
         return ()
+
+    @classmethod
+    def summary(cls, outcome: Outcome) -> Summary:
+        """Say how an arm is described: by its risk, or by its mean if the outcome has one."""
+        column = outcome.column
+        if outcome.binary:
+            return Summary(column, None, column, True)
+        return Summary(None if column.levels else column)
 
     def on_rows(self, rows: Rows) -> Steps[tuple["Family", Integers]]:
         """Adapt the baseline to other rows. Also give the old parameter that each new one is."""

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from tramscan.binning.candidates import Coded
-from tramscan.design.design import Regressor, Role
+from tramscan.design.regressors import Regressor, Role
 from tramscan.kernels.grids import NEXT, ROWS, TIED
 from tramscan.kernels.tiles import IS_MISSING
 from tramscan.model.structure import missing_name, piece_name

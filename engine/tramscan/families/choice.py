@@ -15,7 +15,7 @@ def family_of(outcome: Outcome, *, classic: bool = False) -> type[Family]:
     if outcome.effect in _BY_EFFECT:
         return _BY_EFFECT[outcome.effect]
     if outcome.column.levels is not None:
-        return Logit if len(outcome.column.levels) == 2 else CumulativeLogit
+        return Logit if outcome.binary else CumulativeLogit
     if not classic:
         return Ranks
     from tramscan.families.bernstein import Bernstein  # Its kernel compiles only if it is used.

@@ -7,7 +7,7 @@ import numpy as np
 
 from tramscan.binning.candidates import Coded, as_candidate, keys_of
 from tramscan.binning.grids import encode
-from tramscan.design.family import NO_VALUES, Family, Outcome
+from tramscan.design.family import Family, Outcome
 from tramscan.design.features import Lookup, Sum, totals
 from tramscan.design.information import Information
 from tramscan.families.logit import ODDS_RATIO, constant_outcome
@@ -20,6 +20,7 @@ from tramscan.storage.chunks import Chunk
 
 _ENDLESS = 1e300
 _EMPTY_END, _EMPTY_GAP = 30.0, 1e-9
+_WIDEST_GAP = 200.0  # Past it, one of a level's two cutpoints is too far away to matter.
 _MARGIN = 16.0  # The expected information is tabulated this far past the outer cutpoints.
 
 
@@ -32,7 +33,8 @@ class CumulativeLogit(Family):
     `levels` has the level, as the outcome first had them, above each knot.
     """
 
-    measure, code = ODDS_RATIO, CUMULATIVE_LOGIT
+    measure, code, curvature = ODDS_RATIO, CUMULATIVE_LOGIT, 0.3
+    by_order = True
 
     lower: Feature
     ends: Flags
@@ -117,9 +119,11 @@ class CumulativeLogit(Family):
         return Information(np.column_stack([diagonal, beside]), sums.cross, sums.gram)
 
     def table(self, baseline: Floats, *, expected: bool) -> Floats:
-        """Tabulate `(1 - sum P^3) / 3` along the shift, as positive terms that cannot cancel."""
+        """Give each level's `exp(-gap)`. For the `expected` information, also tabulate
+        `(1 - sum P^3) / 3` along the shift, as positive terms that cannot cancel."""
+        narrowing = np.exp(np.append(baseline[:-1] - baseline[1:], 0.0).clip(-_WIDEST_GAP, 1.0))
         if not expected:
-            return NO_VALUES
+            return narrowing
         heads = np.zeros((self.size, 3))
         parts: list[Floats] = []
         for first, last in np.flatnonzero(self.ends).reshape(-1, 2).tolist():
@@ -141,7 +145,7 @@ class CumulativeLogit(Family):
             )
             below[1:-1], below[-1] = 1.0 / (1.0 + odds), 1.0
             parts.append(np.einsum("kp,kp->p", odds * below[1:-1] ** 2, below[2:] - below[:-2]))
-        return np.concatenate([heads.ravel(), *parts])
+        return np.concatenate([narrowing, heads.ravel(), *parts])
 
 
 @dataclass(frozen=True, eq=False)

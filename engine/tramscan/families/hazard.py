@@ -9,7 +9,7 @@ import numpy as np
 from tramscan.binning.candidates import Coded, as_candidate, keys_of
 from tramscan.binning.grids import encode
 from tramscan.design.design import Design, Fitted
-from tramscan.design.family import Family, Measure, Outcome
+from tramscan.design.family import Family, Measure, Outcome, Summary
 from tramscan.design.features import Sum, totals
 from tramscan.design.information import Information
 from tramscan.errors import FitError
@@ -112,7 +112,7 @@ class Hazard(Family):
     The kernel's knots are the cumulative hazards.
     """
 
-    measure = Measure("hazard_ratio")
+    measure, kind = Measure("hazard_ratio"), "time"
 
     event: Column
     times: tuple[Feature, ...]  # The positions of the exit and, if it is delayed, of the entry.
@@ -205,6 +205,11 @@ class Hazard(Family):
                 (late, f"{words} not before the exit {outcome.name!r}", "Give both on one clock.")
             )
         return found
+
+    @classmethod
+    def summary(cls, outcome: Outcome) -> Summary:
+        at_risk = Sum(outcome.column, outcome.entry, -1.0) if outcome.entry else outcome.column
+        return Summary(outcome.event, at_risk, outcome.event, True)
 
     def _events(self) -> Steps[Floats]:
         return (yield from totals(_Interval(self.times[0]), self.size, self.event))[0]

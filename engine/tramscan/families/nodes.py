@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tramscan.design.design import Design, Fitted, Regressor
+from tramscan.design.design import Design, Fitted
 from tramscan.design.family import Family, Outcome
 from tramscan.design.flexible import FlexiblePart
+from tramscan.design.regressors import Regressor
 from tramscan.design.splines import indicators, missing_indicator, pieces
 from tramscan.families.choice import family_of
 from tramscan.families.cumulative import scores_between

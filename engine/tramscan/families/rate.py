@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tramscan.design.family import Family, Measure, Outcome
-from tramscan.design.features import Product, totals
+from tramscan.design.family import Family, Measure, Outcome, Summary
+from tramscan.design.features import Product, Within, totals
 from tramscan.errors import FitError
 from tramscan.families.logit import constant_outcome
 from tramscan.kernels.families import RATE
@@ -21,6 +21,7 @@ class Rate(Family):
     """`E[Y] = exposure * exp(shift)`."""
 
     measure, code, robust = Measure("ratio"), RATE, True
+    kind = "amount"
 
     def __init__(self, outcome: Outcome, dispersion: float = 1.0) -> None:
         self.inputs, self.dispersion = (
@@ -50,6 +51,14 @@ class Rate(Family):
 
     def stored(self, baseline: Floats, constant: float) -> Intercept:
         return Intercept("rate", np.array([constant]))
+
+    @classmethod
+    def summary(cls, outcome: Outcome) -> Summary:
+        if outcome.exposure is None:
+            return super().summary(outcome)
+        return Summary(
+            outcome.column, outcome.exposure, Within(outcome.column, 0.0, math.inf), True
+        )
 
     @classmethod
     def faults(cls, outcome: Outcome, chunk: Chunk) -> Sequence[tuple[Flags, str, str]]:

@@ -19,6 +19,7 @@ class Squares(Family):
     """`E[Y] = shift`."""
 
     measure, code, robust, other_scale = Measure("difference", False), SQUARES, True, "odds_ratio"
+    curvature = 0.0
 
     def __init__(self, response: Feature, variance: float = 1.0) -> None:
         self.inputs, self.dispersion, self.unit = (response,), variance, math.sqrt(variance)

@@ -7,9 +7,10 @@ from functools import cached_property
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.cohort import Cohort
 from tramscan.binning.groupings import Grouping
-from tramscan.design.design import Design, Fitted, Regressor
+from tramscan.design.design import Design, Fitted
 from tramscan.design.family import Family, Outcome
 from tramscan.design.features import totals
+from tramscan.design.regressors import Regressor
 from tramscan.errors import FitError, InputError
 from tramscan.families.choice import family_of
 from tramscan.families.nodes import ScoredNode, fitted_node, scored_node
@@ -24,8 +25,8 @@ from tramscan.fit.classical import (
 from tramscan.fit.newton import Fit
 from tramscan.fit.uncertainty import matrices_for
 from tramscan.fit.widening import refit_family, rescaled, widening
-from tramscan.kernels.tiles import EXPECTED
 from tramscan.model.parameters import Model, Node, Variable
+from tramscan.model.parts import OWN_KINDS
 from tramscan.model.structure import is_plain, scanned_columns
 from tramscan.passes.features import Column, Floats
 from tramscan.passes.steps import Steps
@@ -208,10 +209,7 @@ def fit_working(
     question: Question, setting: Setting, outcome: Outcome, start: Fitted
 ) -> Steps[Analysis]:
     """Fit the model that a default job reports and scans."""
-    kinds = [
-        *(matrices_for(setting.clusters) if question.errors else ()),
-        *[EXPECTED] * question.calibrated,
-    ]
+    kinds = matrices_for(setting.clusters, wanted=question.errors)
     fit = yield from fit_design(start, setting.cohort.rows, kinds, strict=question.model is None)
     model = question.model or _stored(question, setting, outcome, fit)
     return Analysis(question, setting, outcome, model, question.model is None, fit, fit)
@@ -220,7 +218,7 @@ def fit_working(
 def fit_classic(question: Question, setting: Setting, outcome: Outcome) -> Steps[Analysis]:
     """Give tramdag's model: as it is given, or else fitted, which a rank fit has to be again."""
     model, rows, fit = question.model, setting.cohort.rows, None
-    here = model is None or model.node(outcome.name).intercept.kind == "ranks"
+    here = model is None or model.node(outcome.name).intercept.kind in OWN_KINDS
     if here or (model is not None and question.errors and is_plain(model.node(outcome.name))):
         try:
             terms = yield from _terms(question, setting, outcome)
@@ -243,9 +241,7 @@ def fit_classic(question: Question, setting: Setting, outcome: Outcome) -> Steps
         return analysis
     try:
         start_working = yield from working_start(question, setting, outcome)
-        return replace(
-            analysis, working=(yield from fit_design(start_working, rows, [EXPECTED], strict=False))
-        )
+        return replace(analysis, working=(yield from fit_design(start_working, rows, strict=False)))
     except InputError:  # The classic scan stands without its follow-ups.
         return analysis
 

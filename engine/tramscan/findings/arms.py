@@ -8,7 +8,8 @@ import numpy as np
 
 from tramscan.design.design import Design
 from tramscan.design.family import Outcome
-from tramscan.design.features import Product, Sum, Within, totals
+from tramscan.design.features import Product, Within, totals
+from tramscan.families.choice import family_of
 from tramscan.families.logit import Logit
 from tramscan.families.squares import Squares
 from tramscan.findings.ranking import Row
@@ -33,15 +34,8 @@ def describe_arms(
 
     Its `cases` are its rows with an event, or all where the outcome has no events.
     """
-    column, binary = outcome.column, len(outcome.column.levels or ()) == 2
-    amount = outcome.event or (column if binary or not column.levels else None)
-    time = (
-        (Sum(column, outcome.entry, -1.0) if outcome.entry else column)
-        if outcome.event
-        else outcome.exposure
-    )
+    amount, time, cases, countable = family_of(outcome).summary(outcome)
     weighted = [Product(one, weight) if one and weight else one or weight for one in (amount, time)]
-    cases = Within(column, 0.0, math.inf) if outcome.exposure else None
     summed = dict.fromkeys([None, amount, cases, *weighted])
     sums = dict(
         zip(
@@ -51,9 +45,7 @@ def describe_arms(
         )
     )
     found = []
-    counted = bool(binary or outcome.event or outcome.exposure) and all(
-        map(float.is_integer, sums[amount])
-    )
+    counted = countable and all(map(float.is_integer, sums[amount]))
     for arm, rows in enumerate(sums[None]):
         shown = amount is not None and rows >= FEWEST_ROWS and sums[weighted[1]][arm] > 0.0
         mean = sums[weighted[0]][arm] / sums[weighted[1]][arm] if shown else None
@@ -62,7 +54,7 @@ def describe_arms(
                 "n": int(rows),
                 "events": round(sums[amount][arm]) if shown and counted else None,
                 "mean": mean,
-                "cases": int(sums[amount if binary or outcome.event else cases][arm]),
+                "cases": int(sums[cases][arm]),
             }
         )
     return found

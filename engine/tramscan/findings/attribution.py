@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from tramscan.binning.candidates import Candidate
-from tramscan.design.design import Regressor
 from tramscan.design.features import Within
 from tramscan.design.flexible import FlexiblePart
+from tramscan.design.regressors import Regressor
 from tramscan.errors import FitError
 from tramscan.families.choice import family_of
 from tramscan.findings.analysis import Analysis, linear_covariates
@@ -19,7 +19,6 @@ from tramscan.findings.ranking import Ranking, p_values
 from tramscan.fit.classical import fit_design, without_effects
 from tramscan.fit.widening import NETWORKS, modified
 from tramscan.kernels import readings as read
-from tramscan.kernels.tiles import EXPECTED
 from tramscan.model.parameters import VaryingCoefficient
 from tramscan.model.structure import modifiers_of
 from tramscan.passes.features import Floats
@@ -58,7 +57,7 @@ def _with_modification(
     cohort, known = analysis.setting.cohort, model.fitted.design.places
     terms = {term.name: term for row in rows for term in _modification(model, ranking, row)}
     added = [term for name, term in terms.items() if name not in known]
-    return cohort.passes.run(model.with_terms(added, cohort.rows))
+    return cohort.passes.run(model.with_terms(added, cohort.rows, far=True))
 
 
 def _modification(model: NullModel, ranking: Ranking, row: int) -> list[Regressor]:
@@ -173,23 +172,24 @@ def _explain(
                     ", ".join(causes[row]) or None if fails(after, row) else None,
                     after,
                 )
-            if gone := [
-                row
-                for row in waiting
-                if explained[row] and ranking.column_at[row] == ranking.column_at[leader]
-            ]:
-                (after,) = _rescanned(
-                    analysis,
-                    _with_modification(analysis, earlier, ranking, gone[0]),
-                    ranking,
-                    [leader],
-                )
-                rivals[leader] = (
-                    None if after < math.log(ranking.alpha) else ranking.candidate(gone[0]).name
-                )
+            column = ranking.column_at[leader]
+            gone = [row for row in waiting if explained[row] and ranking.column_at[row] == column]
+            if gone and _stands_in(analysis, earlier, ranking, gone[0], leader):
+                rivals[leader] = ranking.candidate(gone[0]).name
             if not (waiting := [row for row in waiting if not explained[row]]):
                 break
     return {"explained_by": explained, "interchangeable_with": rivals}
+
+
+def _stands_in(
+    analysis: Analysis, model: NullModel, ranking: Ranking, rival: int, leader: int
+) -> bool:
+    """Say whether a rival's modification leaves nothing of the leader's."""
+    weaker, stronger = np.sqrt(-2.0 * ranking.log_p[[rival, leader]])
+    if stronger > 1.5 * weaker + 6.0:  # It cannot take away much more evidence than it has itself.
+        return False
+    wider = _with_modification(analysis, model, ranking, rival)
+    return not _rescanned(analysis, wider, ranking, [leader])[0] < math.log(ranking.alpha)
 
 
 def other_scale(analysis: Analysis, ranking: Ranking) -> Floats:
@@ -226,7 +226,6 @@ def _on_other_scale(analysis: Analysis, ranking: Ranking) -> Floats:
             fit_design(
                 without_effects(replace(design, family=family), marginal),
                 cohort.rows,
-                [EXPECTED],
                 strict=False,
             )
         )

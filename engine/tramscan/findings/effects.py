@@ -1,7 +1,6 @@
 """The treatment's effect in some rows, for a subgroup and a tree's node alike."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,9 +47,7 @@ def carried(analysis: Analysis, start: Fitted) -> list[Feature]:
     ]
 
 
-def estimate_group(
-    analysis: Analysis, start: Fitted, rows: Rows, kinds: Sequence[int] = ()
-) -> Steps[Effects]:
+def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effects]:
     """Refit on these rows: with their own slopes if they allow it, else with those of `start`."""
     assert analysis.null is not None
     design, scanned = start.design, analysis.null.model.scanned
@@ -70,11 +67,8 @@ def estimate_group(
             row |= {f"{key}_{side}": arm[key] for key in SHOWN}
     if treatment.labels and (not arms[0]["n"] or arms[0]["n"] == rows.count):
         return failed("one arm" if treatment.count == 2 else "an arm is empty")
-    cases, binary = (
-        sum(arm["cases"] for arm in arms),
-        len(analysis.outcome.column.levels or ()) == 2,
-    )
-    support = min(cases, rows.count - cases) if binary else cases
+    cases = sum(arm["cases"] for arm in arms)
+    support = min(cases, rows.count - cases) if analysis.outcome.binary else cases
     if not support:
         return failed(_NO_EVENTS)
     shared = {r.name for r in design.regressors if r.parent != treatment.column.name}
@@ -87,7 +81,7 @@ def estimate_group(
     fit = yield from maximise(
         start,
         rows,
-        [OBSERVED, *matrices_for(scanned.clusters, wanted=not is_trusted(design)), *kinds],
+        [OBSERVED, *matrices_for(scanned.clusters, wanted=not is_trusted(design))],
     )
     if not fit.converged:
         return failed("the refit did not converge")

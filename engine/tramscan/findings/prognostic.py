@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from tramscan import limits
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.cohort import Cohort
-from tramscan.design.design import Fitted, Regressor
+from tramscan.design.design import Fitted
 from tramscan.design.features import Within
 from tramscan.design.information import independent, solve
+from tramscan.design.regressors import Regressor
 from tramscan.design.splines import indicators, line, missing_indicator, spline
 from tramscan.errors import InputError
 from tramscan.families.squares import Squares
@@ -28,7 +29,7 @@ from tramscan.fit.uncertainty import unbounded
 from tramscan.kernels import readings as read
 from tramscan.kernels.grids import ROWS
 from tramscan.kernels.tails import normal_deviate
-from tramscan.kernels.tiles import EXPECTED
+from tramscan.kernels.tiles import OBSERVED
 from tramscan.limits import FEWEST_ROWS
 from tramscan.passes.features import Column, Feature, Floats
 from tramscan.scan.null import LOG_MISFIT
@@ -95,7 +96,7 @@ def _refuse_copies(cohort: Cohort, start: Fitted, chosen: Chosen) -> None:
     trial = _with(start, chosen)
     if chosen:
         gram, design = (
-            cohort.passes.run(trial.sums([EXPECTED])).matrices[EXPECTED].gram,
+            cohort.passes.run(trial.sums([OBSERVED])).matrices[OBSERVED].gram,
             trial.design,
         )
         arms = [design.places[r.name] for r in design.regressors if r.parent == design.treatment]
@@ -221,8 +222,8 @@ def _forward(
     trial = fitted.recoded(
         fitted.design.with_regressors([*fitted.design.regressors, *added.values()])
     )
-    sums, design = cohort.passes.run(trial.sums([EXPECTED])), trial.design
-    gram, scores = sums.matrices[EXPECTED].gram, sums.gradient[design.family.size :].copy()
+    sums, design = cohort.passes.run(trial.sums([OBSERVED])), trial.design
+    gram, scores = sums.matrices[OBSERVED].gram, sums.gradient[design.family.size :].copy()
     sizes, dispersion, picked = np.diag(gram).copy(), sums.squares / gram[0, 0], Chosen()
 
     def absorb(places: Sequence[int]) -> None:

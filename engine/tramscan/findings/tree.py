@@ -18,7 +18,6 @@ from tramscan.findings.ranking import Ranking, Row
 from tramscan.fit.newton import Fit
 from tramscan.kernels import readings as read
 from tramscan.kernels.centering import INFORMATION, ROWS, SCORE
-from tramscan.kernels.tiles import EXPECTED
 from tramscan.limits import FEWEST_ROWS
 from tramscan.scan.calibrated import scan_calibrated
 from tramscan.scan.null import build_null
@@ -99,7 +98,7 @@ class _Grower:
     ) -> Iterator[Row]:
         """Give the rows of a node and of all below it. A finished node's own rows are freed."""
         analysis, sides = self.analysis, list[_Side]()
-        effects = cohort.passes.run(estimate_group(analysis, start, cohort.rows, [EXPECTED]))
+        effects = cohort.passes.run(estimate_group(analysis, start, cohort.rows))
         decision: Row = {
             "status": "at the greatest depth"
             if len(path) == self.max_depth

@@ -8,8 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from tramscan import limits
-from tramscan.design.design import Design, Fitted, Regressor
+from tramscan.design.design import Design, Fitted
 from tramscan.design.features import totals
+from tramscan.design.regressors import Regressor
 from tramscan.design.splines import indicators, line
 from tramscan.errors import FitError, InputError, listing
 from tramscan.fit.census import Range

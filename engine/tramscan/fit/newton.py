@@ -1,7 +1,8 @@
 """Newton's method over chunks.
 
 On a long table it starts from a sample's optimum, and for as long as the sample's Hessian steers
-well, the passes over all rows sum only the gradient.
+well, the passes over all rows sum only the gradient. A refit starts from a smaller model's optimum
+and takes no sample, so where it stops does not depend on the order of the rows.
 """
 
 import math
@@ -18,7 +19,9 @@ from tramscan.passes.features import Floats
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, locally
 
-TOLERANCE, REFIT_TOLERANCE = 1e-5, 5e-4
+TOLERANCE, REFIT_TOLERANCE = 1e-9, 3e-4
+_GUIDED_TOLERANCE = 1e-5  # A last pass with the exact Hessian squares that.
+_ERRORS_LEFT = 0.25  # In standard errors of all parameters together; a test feels a part of it.
 MOST_PASSES = 150
 _LONGEST_STEP = 10.0
 _SPENT = 1e-10  # A gain in the log-likelihood that no estimate could notice.
@@ -28,7 +31,7 @@ _SLOW_RATE = 0.3
 
 @dataclass(frozen=True)
 class Fit:
-    """Where Newton's method ended. `sums` are from its last pass, a negligible step earlier.
+    """Where Newton's method ended. `sums` are from its last passes, a small step earlier.
 
     It has `stalled` if the likelihood stopped rising while some coefficient kept moving, as under
     separation.
@@ -72,30 +75,43 @@ def climb(start: Fitted, tolerance: float, guide: _Guide | None, most_passes: in
     if not math.isfinite(sums.log_likelihood) and guide:
         return (yield from climb(start, tolerance, None, most_passes))
     solver = guide.solver if guide else _solver(fitted, sums, None)
-    passes, iterations, size, converged, stalled = 1, 0, math.inf, False, False
+    passes, iterations, converged, stalled = 1, 0, False, False
+    sizes, fresh = np.full(2, math.inf), not guide
     while math.isfinite(sums.log_likelihood):
-        step = solver.step(sums.gradient, fitted.parameters)
-        gain, iterations = float(sums.gradient @ step), iterations + 1
-        before, size = size, math.sqrt(abs(gain) / max(sums.observed, 1e-300)) / family.unit
-        rate = max(guide.rate, size / before) if guide else 1.0
+        step, observed = solver.step(sums.gradient, fitted.parameters), max(sums.observed, 1e-300)
+        gain, iterations, before = float(sums.gradient @ step), iterations + 1, sizes
         # Rare levels and outliers hardly move the mean shift, so look at each coefficient too.
-        reach = float(np.abs(step[family.size :]).max()) / family.unit
-        converged = size * rate < tolerance and reach * rate < 100.0 * tolerance
-        stalled = not converged and abs(gain) < _SPENT * family.dispersion
+        sizes = np.array([math.sqrt(abs(gain) / observed), np.abs(step[family.size :]).max()])
+        sizes /= family.unit
+        error = math.sqrt(sums.squares) / observed / family.unit
+        allowed = np.array([min(tolerance, _ERRORS_LEFT * error), 100.0 * tolerance])
+        if guide:
+            rates = np.full(2, max(guide.rate, sizes[0] / before[0]))
+        elif fresh:  # Newton's error is of the second order.
+            rates = family.curvature * sizes
+        else:  # An older Hessian errs twice as much as it did on average over the last step.
+            rates = 2.0 * sizes / np.maximum(before, 1e-300)
+        # A step that gains most of the log-likelihood also leaves the other sums far behind.
+        rates = rates.clip(float(abs(gain) > abs(sums.log_likelihood)), 1.0)
+        spent = abs(gain) < _SPENT * family.dispersion
+        converged = bool((sizes * rates < allowed).all() or (spent and sizes[1] < 1e-3))
+        stalled = spent and not converged
         if converged or stalled:
             fitted = Fitted(design, fitted.parameters + step * converged)
             break
-        exact = not guide or rate > _SLOW_RATE
-        length, trial = min(1.0, _LONGEST_STEP / size), None
+        lasting = sizes * rates**2 > 2.0 * allowed  # After one more step by this Hessian.
+        exact = rates[0] > _SLOW_RATE if guide else lasting[0] or (lasting[1] and not fresh)
+        length, trial = min(1.0, _LONGEST_STEP / sizes[0]), None
         while passes < most_passes and trial is None and length > 1e-12:
             moved, passes = Fitted(design, fitted.parameters + length * step), passes + 1
-            trial = yield from _evaluate(moved, [OBSERVED] * exact)
+            trial = yield from _evaluate(moved, [OBSERVED] if exact else [])
             rise = trial.log_likelihood - sums.log_likelihood
             if not rise >= 1e-4 * length * gain - 1e-11 * abs(sums.log_likelihood):
                 length, trial, exact = 0.3 * length, None, True
         if trial is None:
             break
-        fitted, sums = moved, trial
+        fitted, fresh = moved, exact
+        sums = trial if exact else trial._replace(matrices=sums.matrices)
         if exact:
             solver, guide = _solver(fitted, sums, solver), None
     return Fit(fitted, solver, sums, converged or stalled, stalled, iterations)
@@ -105,7 +121,7 @@ def _guide(start: Fitted, rows: Rows) -> Steps[_Guide | None]:
     """Give a sample's optimum and its Hessian, if the sample says enough about every parameter."""
     design, size = start.design, min(max(rows.count // 32, 16_384), 262_144)
     size = min(size, rows.route.states // (16 * len(design.features) * rows.route.budget.threads))
-    if rows.count < _SAMPLED_FROM or size < 50 * design.width:
+    if rows.count < _SAMPLED_FROM or size < 50 * design.width or not design.family.curvature:
         return None
     chunk = yield from rows.sample(design.features, size)
     fit = locally(climb(start, 1e-2, None, 12), chunk)
@@ -118,41 +134,43 @@ def _guide(start: Fitted, rows: Rows) -> Steps[_Guide | None]:
     )
 
 
-def _own_guide(start: Fitted, rows: Rows) -> Steps[_Guide | None]:
-    """Give the Hessian at a start that is nearer to the optimum than a sample's would be."""
-    if rows.count < _SAMPLED_FROM:
-        return None
-    sums = yield from _evaluate(start, [OBSERVED])
-    finite = math.isfinite(sums.log_likelihood)
-    return _Guide(start.parameters, _solver(start, sums, None), _SLOW_RATE) if finite else None
+def _refined(fit: Fit, rows: Rows, tolerance: float) -> Steps[Fit]:
+    """Climb again if the family's likelihood depends on a first fit."""
+    design = fit.fitted.design
+    if not (
+        fit.converged and (family := (yield from design.family.refined(fit.fitted.hessian_under)))
+    ):
+        return fit
+    yield from rows.hold(family.inputs)
+    start = Fitted(replace(design, family=family), fit.fitted.parameters)
+    return (yield from climb(start, tolerance, None, MOST_PASSES))
+
+
+def refit(start: Fitted, rows: Rows, *, far: bool = False) -> Steps[Fit]:
+    """Go to where no test could tell it from the optimum; from a sample's, if the start is `far`."""
+    yield from rows.hold(start.design.features)
+    if far and (guide := (yield from _guide(start, rows))):
+        start = Fitted(start.design, guide.parameters)
+    fit = yield from climb(start, REFIT_TOLERANCE, None, MOST_PASSES)
+    return (yield from _refined(fit, rows, REFIT_TOLERANCE))
 
 
 def maximise(
-    start: Fitted,
-    rows: Rows,
-    kinds: Sequence[int],
-    tolerance: float = TOLERANCE,
-    *,
-    near: bool = False,
+    start: Fitted, rows: Rows, kinds: Sequence[int], tolerance: float = TOLERANCE
 ) -> Steps[Fit]:
     """Find the optimum. One more pass there sums these `kinds` of matrix, and gives a last step."""
     yield from rows.hold(start.design.features)
-    guide = yield from (_own_guide if near else _guide)(start, rows)
-    if guide and start.design.family.robust and OBSERVED in kinds:
-        tolerance /= 30.0  # A sandwich feels what a guided climb leaves for the last step.
-    fit = yield from climb(start, tolerance, guide, MOST_PASSES)
-    if fit.converged and (
-        family := (yield from start.design.family.refined(fit.fitted.hessian_under))
-    ):
-        start = Fitted(replace(start.design, family=family), fit.fitted.parameters)
-        yield from rows.hold(family.inputs)
-        fit = yield from climb(
-            start, tolerance, _Guide(start.parameters, fit.solver, 1.0), MOST_PASSES
+    if guide := (yield from _guide(start, rows)):
+        # A sandwich feels what a guided climb leaves for the last step.
+        tolerance = max(
+            tolerance, _GUIDED_TOLERANCE / (30.0 if start.design.family.robust else 1.0)
         )
+    fit = yield from climb(start, tolerance, guide, MOST_PASSES)
+    fit = yield from _refined(fit, rows, tolerance)
     if not (fit.converged and kinds):
         return fit
     sums = yield from _evaluate(fit.fitted, kinds)
-    solver = _solver(fit.fitted, sums, fit.solver) if OBSERVED in kinds else fit.solver
+    solver = _solver(fit.fitted, sums, fit.solver)
     step = solver.step(sums.gradient, fit.fitted.parameters)
-    fitted = fit.fitted if fit.stalled else Fitted(start.design, fit.fitted.parameters + step)
+    fitted = fit.fitted if fit.stalled else Fitted(fit.fitted.design, fit.fitted.parameters + step)
     return replace(fit, fitted=fitted, solver=solver, sums=sums)

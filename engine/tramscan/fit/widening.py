@@ -12,10 +12,10 @@ import numpy as np
 
 from tramscan.binning.candidates import Coded, as_candidate
 from tramscan.binning.grids import encode
-from tramscan.design.design import Regressor, Role
 from tramscan.design.family import Family, Outcome
 from tramscan.design.features import Product, Within, totals
 from tramscan.design.flexible import FlexiblePart, InterceptAt
+from tramscan.design.regressors import Regressor, Role
 from tramscan.design.splines import indicators, spline
 from tramscan.families.choice import family_of
 from tramscan.families.logit import Logit

@@ -12,8 +12,6 @@ from tramscan.findings.scans import Scan
 from tramscan.fit.classical import convergence_of
 from tramscan.jobs.schema import Job
 
-_KINDS = {"hazard_ratio": "time", "ratio": "amount"}
-
 
 def outcome_record(
     job: Job, scan: Scan, coefficients: Coefficients, missing: Mapping[str, int]
@@ -30,7 +28,7 @@ def outcome_record(
     fit = analysis.fit if analysis.fitted_here or not analysis.question.classic else None
     regressors = analysis.working.fitted.design.regressors if analysis.working else ()
     record: dict[str, Any] = {
-        "kind": "ordinal" if outcome.column.levels else _KINDS.get(outcome.effect, "continuous"),
+        "kind": "ordinal" if outcome.column.levels else family.kind,
         "levels": outcome.column.levels,
         "effect": outcome.effect,
         "event": outcome.event and outcome.event.name,

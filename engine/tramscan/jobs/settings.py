@@ -72,7 +72,7 @@ class Census:
         found: list[Any] = list(passes.attempt(work, row_bytes=8))
         self.ranges: dict[Column, Range | TramscanError] = dict(zip(columns, found, strict=False))
         self.faults = dict(zip(self.columns, found[len(columns) :], strict=True))
-        ranked = {outcome.column for outcome in outcomes if outcome.effect == "odds_ratio"}
+        ranked = {outcome.column for outcome in outcomes if family_of(outcome).by_order}
         for column, known in self.ranges.items():
             if isinstance(known, Range) and column not in ranked:
                 size = max(-known.low, known.high, 0.0)  # Zero without values.

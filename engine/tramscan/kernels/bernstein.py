@@ -68,6 +68,8 @@ def likelihood(
     coding: Floats,
     _factors: Integers,
     _lookup: Integers,
+    _splines: Integers,
+    _segments: Floats,
     _family: int,
     _knots: Floats,
     domain: Floats,

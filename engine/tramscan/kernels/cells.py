@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tramscan.kernels.compiler import Floats, Integers, helper, kernel, reads, writes
 from tramscan.kernels.keys import bits_of, count_below, distance, key_of
-from tramscan.kernels.layouts import lay_out, locate
+from tramscan.kernels.layouts import DROPPED_BITS, lay_out, locate
 from tramscan.kernels.vectors import add_lanes, add_score, prefetch, raise_pair
 
 SCORE, SIZE, COUNT = range(3)
@@ -37,20 +37,22 @@ def first_bins(sample: Integers, floating: bool, bins: int) -> tuple[Floats, Int
 
 
 @kernel(*_LAYOUT)
-def bins_of(keys: Integers, floating: bool, curve: Floats, table: Integers, bins: int) -> Integers:
+def bins_of(
+    keys: Integers, floating: bool, curve: Floats, table: Integers, bins: int
+) -> NDArray[np.uint32]:
     """Give each key's first bin."""
-    work, bits = np.empty((2, keys.size), np.int64), np.empty(keys.size, np.int64)
+    codes, bits = np.empty(keys.size, np.uint32), np.empty(keys.size, np.int64)
     for i in range(keys.size):
         bits[i] = bits_of(keys[i], floating)
-    locate(bits, floating, curve, table, bins, work)
-    return work[1]
+    locate(bits, floating, curve, table, bins, codes)
+    return codes
 
 
 @kernel(reads(float64), int64)
 def inner_keys(curve: Floats, bins: int) -> Integers:
     """Invert a curve for floats: give two keys that should lie inside each bin."""
     keys = np.empty((2, bins), np.int64)
-    center, knee, inverse, offset = curve[0], curve[1], 1.0 / curve[2], curve[3]
+    center, knee, inverse, offset = curve[0], curve[1], 2.0**DROPPED_BITS / curve[2], curve[3]
     for side in range(2):
         for code in range(bins):
             rise = (code + 0.25 + 0.5 * side - offset) * inverse
@@ -84,18 +86,19 @@ def fill_bins(
     Unless empty, `ends` tracks a bin's highest key, and its lowest inverted; and `memo` keeps
     each row's bin for `select_rows`.
     """
-    work, zeros = np.empty((2, _TILE + 8), np.int64), np.zeros(_TILE)
-    keys, codes = work[0], work[1]
+    keys, codes, zeros = np.empty(_TILE, np.int64), np.empty(_TILE, np.uint32), np.zeros(_TILE)
     # Other candidates have pushed these bins out of the cache; they load faster in order.
     for line in range(0, min(sums.size, bits.size), 8):
         prefetch(sums, line)
         prefetch(ends, min(line // 2, ends.size))
     for start in range(0, bits.size, _TILE):
         tile, own = bits[start : start + _TILE], scores[start:] if scores.size else zeros
-        locate(tile, floating, curve, table, bins, work)
+        locate(tile, floating, curve, table, bins, codes)
         noted = memo[start:]
         for i in range(tile.size if memo.size else 0):
             noted[i] = codes[i]
+        for i in range(tile.size if ends.size else 0):
+            keys[i] = key_of(tile[i], floating)
         for step in range(tile.size):
             row = _interleaved(step, tile.size)
             prefetch(tile, step + _TILE)
@@ -120,18 +123,18 @@ def select_rows(
 
     Unless `ranges` (lowest keys, then highest) is empty, they must lie in one of those too.
     """
-    work, rows = np.empty((2, _TILE + 8), np.int64), np.empty(bits.size + 1, np.uint32)
+    codes, rows = np.empty(_TILE, np.uint32), np.empty(bits.size + 1, np.uint32)
     found = 0
     for i in range(memo.size):
         rows[np.uint64(found)] = i
         found += open_bins[memo[i]]
     for start in range(memo.size, bits.size, _TILE):
         tile = bits[start : start + _TILE]
-        locate(tile, floating, curve, table, bins, work)
+        locate(tile, floating, curve, table, bins, codes)
         for i in range(tile.size):
             prefetch(tile, i + _TILE)
             rows[np.uint64(found)] = start + i
-            found += open_bins[np.uint64(work[1, i])]
+            found += open_bins[codes[i]]
     keys, picked = np.empty(found, np.int64), np.zeros((found, SUMS))
     kept = 0
     for j in range(found):
@@ -216,16 +219,16 @@ def walk_ties(
     `slots` gives each bin's row of `walks`, or the number of values where it has none of them;
     it is negative where a bin holds other values too.
     """
-    work, rows = np.empty((2, _TILE + 8), np.int64), np.empty(_TILE + 1, np.uint64)
+    codes, rows = np.empty(_TILE, np.uint32), np.empty(_TILE + 1, np.uint64)
     for start in range(0, bits.size, _TILE):
         tile, own = bits[start : start + _TILE], scores[start:]
-        locate(tile, floating, curve, table, bins, work)
+        locate(tile, floating, curve, table, bins, codes)
         found = 0
         for i in range(tile.size):
             rows[np.uint64(found)] = i
-            found += slots[np.uint64(work[1, i])] != values.size
+            found += slots[codes[i]] != values.size
         for row in rows[:found]:
-            slot, key = np.int64(slots[np.uint64(work[1, row])]), work[0, row]
+            slot, key = np.int64(slots[codes[row]]), key_of(tile[row], floating)
             if slot < 0:
                 slot = np.int64(min(count_below(values, key), values.size - 1))
                 slot = slot if values[slot] == key else np.int64(values.size)

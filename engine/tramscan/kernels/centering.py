@@ -12,13 +12,29 @@ import math
 import numpy as np
 
 from tramscan.kernels.compiler import Floats, Integer, Integers, helper
-from tramscan.kernels.tables import HISTOGRAM, LANES, OBS, RR, RZ, WZ, WZZ, N, R, W
+from tramscan.kernels.tables import (
+    HISTOGRAM,
+    LANES,
+    MOMENTS,
+    OBS,
+    RR,
+    RRW,
+    RZ,
+    RZRZ,
+    WW,
+    WZ,
+    WZZ,
+    N,
+    R,
+    W,
+)
 from tramscan.limits import FEWEST_ROWS
 
 ROWS, SCORE, INFORMATION, VARIANCE, SPREAD, POPULATION, SQUARES, SUMMED = range(8)
 DISPERSION, EXCESS, UNIT, SKEWNESS, KURTOSIS, ARM_ROWS, ARM_SQUARES, ARM_VARIANCE, ARM_FACTS = (
     range(9)
 )
+_NOTABLE_ERROR = 0.5
 _FAR_FROM_NORMAL = 0.3  # The excess kurtosis of a level's sum.
 
 
@@ -38,8 +54,9 @@ def _sum_bins(sums: Floats, first: Integer, end: Integer, total: Floats) -> None
 def describe_arms(sums: Floats, robust: bool) -> tuple[Floats, Floats, Floats]:
     """Give some facts of each arm, and its standardised values of `r z` with their chances.
 
-    `EXCESS` is how much larger `sum (r z)^2` is than `d sum w z^2`. Only a `robust` family, whose
-    `w` is no model of the variance, is corrected for it.
+    `EXCESS` is how much larger `sum (r z)^2` is than `d sum w z^2`. A `robust` family's `w` is no
+    model of the variance, so it is corrected both ways. Any other's variance may only rise, as it
+    must where many coefficients were fitted to few events.
     """
     arms = sums.shape[1]
     total, facts = np.empty((2, arms, LANES)), np.zeros((arms, ARM_FACTS))
@@ -68,9 +85,8 @@ def describe_arms(sums: Floats, robust: bool) -> tuple[Floats, Floats, Floats]:
             facts[arm, KURTOSIS] += chances[arm, point] * value**4
         unit = math.sqrt(variance * total[1, arm, W] / total[1, arm, WZZ])
         facts[arm, UNIT] = math.copysign(unit, total[1, arm, WZ])
-        if robust:
-            squares = rows * variance + total[0, arm, RZ] ** 2 / rows
-            facts[arm, EXCESS] = squares / (facts[arm, DISPERSION] * total[1, arm, WZZ])
+        excess = sums[0, arm, MOMENTS, RZRZ] / (facts[arm, DISPERSION] * total[1, arm, WZZ])
+        facts[arm, EXCESS] = excess if robust else max(excess, 1.0)
     return facts, values, chances
 
 
@@ -108,25 +124,34 @@ def strata_of(sums: Floats, first: int, size: int, most: int) -> Integers:
 
 
 @helper()
-def _unseen_centering(cell: Floats) -> float:
-    """Give the factor by which a bin's variance grows under weights that depend on the outcome.
+def centering_error(sums: Floats) -> tuple[float, float]:
+    """Give `2 (k - l)` and `k`, by which `V` must grow for the error of a bin's `m`; or zeros.
 
-    The heavy rows then set `m`, and its error adds to the light rows that have the large scores.
+    `V` weighs the rows by `a w`, and their scores weigh them by `r^2`. Let `k` and `l` be the mean
+    of `w` under these two weights, over its plain mean. A bin of `n` rows then varies
+    `1 + 2 (k - l) / n` times as much as `V` says. That matters where the rows that set `m` have
+    small scores, as do the heavy controls of a case-control sample or a small site's survivors.
     """
-    people = squares = weighted_squares = information = weighted_information = 0.0
-    for arm in range(cell.shape[1]):
-        people, squares = people + cell[1, arm, N], squares + cell[0, arm, RR]
-        weighted_squares += cell[1, arm, RR]
-        information += cell[0, arm, W]
-        weighted_information += cell[1, arm, W]
-    lighter = weighted_information / information - weighted_squares / max(squares, 1e-300)
-    # Two rows' worth, and half as much again since the heavy rows' information is uneven.
-    return 1.0 + 3.0 * max(lighter, 0.0) / people
+    total = np.empty((2, sums.shape[1], LANES))
+    rows = information = expected = squares = ww = rrw = 0.0
+    _sum_bins(sums, np.int64(0), np.int64(HISTOGRAM), total)
+    for arm in range(sums.shape[1]):
+        rows, information = rows + total[0, arm, N], information + total[0, arm, W]
+        expected, squares = expected + total[1, arm, W], squares + total[0, arm, RR]
+        ww, rrw = ww + sums[0, arm, MOMENTS, WW], rrw + sums[0, arm, MOMENTS, RRW]
+    uneven, shared = rows * ww / (information * expected), rows * rrw / (information * squares)
+    return (2.0 * (uneven - shared), uneven) if uneven > shared else (0.0, 0.0)
 
 
 @helper()
 def center_strata(
-    sums: Floats, first: int, ends: Integers, facts: Floats, dose: bool, kurtosis: float
+    sums: Floats,
+    first: int,
+    ends: Integers,
+    facts: Floats,
+    dose: bool,
+    kurtosis: float,
+    error: tuple[float, float],
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Give the strata's table of the effect, that of their own effect, and their `m`.
 
@@ -166,7 +191,8 @@ def center_strata(
             max(total[RR] - total[R] ** 2 / total[N], 0.5 * total[RR]) * total[N] / (total[N] - 1.0)
         )
         squares = max(squares, expected * min(3.0 * math.sqrt(kurtosis / total[N]), 1.0))
-        squares *= _unseen_centering(cell) if len(sums) > 1 else 1.0
+        squares *= 1.0 + error[0] / max(total[N] - error[1], 0.5 * total[N])
+        seen = 0.0
         for arm in range(arms):
             w, wz = cell[1, arm, W], cell[1, arm, WZ]
             spread = max(cell[1, arm, WZZ] - 2.0 * m * wz + m * m * w, 0.0)
@@ -175,6 +201,12 @@ def center_strata(
             effect[stratum, VARIANCE] += variance
             size = math.copysign(math.sqrt(spread / max(w, 1e-300)), wz - m * w)
             draws[stratum, arm, 0], draws[stratum, arm, 1] = size * facts[arm, UNIT], variance
+            seen += facts[arm, EXCESS] * cell[0, arm, RR] * size * size
+        # If the rows that set `m` fell in one arm, `V` misses the large scores in the other.
+        if error[0] > _NOTABLE_ERROR and seen > effect[stratum, VARIANCE] > 0.0:
+            for arm in range(arms):
+                draws[stratum, arm, 1] *= seen / effect[stratum, VARIANCE]
+            effect[stratum, VARIANCE] = seen
     return effect, own, centers, draws
 
 

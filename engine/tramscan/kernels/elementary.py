@@ -7,15 +7,31 @@ import math
 
 import numpy as np
 
-from tramscan.kernels.compiler import helper
+from tramscan.kernels.compiler import Integer, helper
 
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
-_EXP_SERIES = tuple(1.0 / math.factorial(power) for power in range(12, -1, -1))
-_LOG_SERIES = tuple(2.0 / odd for odd in range(21, 0, -2))
+_EXP_SERIES = tuple(1.0 / math.factorial(power) for power in range(13, -1, -1))
+_LOG_SERIES = tuple(2.0 / odd for odd in range(19, 0, -2))
 _SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+_ONE_BITS = 1023 << 52
 # Products of two such tails are still normal numbers; subnormal ones are very slow.
 _LARGEST_EXPONENT = 300.0
+
+
+@helper(inline=True)
+def as_float(whole: Integer) -> float:
+    """Convert an integer from zero up to `2**52`. AVX2 has no vector instruction that would."""
+    return np.int64(whole | (1075 << 52)).view(np.float64) - 2.0**52
+
+
+@helper(inline=True)
+def _polynomial(series: tuple[float, ...], x: float) -> float:
+    """`series` starts with an odd power. Two half chains wait half as long as Horner's would."""
+    odd, even = series[0], series[1]
+    for power in range(2, len(series), 2):
+        odd, even = odd * (x * x) + series[power], even * (x * x) + series[power + 1]
+    return odd * x + even
 
 
 @helper(inline=True)
@@ -25,9 +41,7 @@ def exponential(x: float) -> float:
     shifted = _ROUNDER + bounded * (1.0 / math.log(2.0))
     twos = shifted - _ROUNDER
     rest = (bounded - twos * _LN2_HIGH) - twos * _LN2_LOW
-    series = 0.0
-    for power in range(len(_EXP_SERIES)):
-        series = series * rest + _EXP_SERIES[power]
+    series = _polynomial(_EXP_SERIES, rest)
     scale = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
     return series * scale if bounded > -_LARGEST_EXPONENT else 0.0
 
@@ -36,12 +50,10 @@ def exponential(x: float) -> float:
 def logarithm(x: float) -> float:
     """Give `log(x)`, or minus infinity unless `x` is positive."""
     bits = np.float64(x).view(np.int64)
-    twos = (bits - _SQRT_HALF_BITS) >> 52
-    mantissa = np.int64(bits - (twos << 52)).view(np.float64)
-    ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = 0.0
-    for power in range(len(_LOG_SERIES)):
-        series = series * (ratio * ratio) + _LOG_SERIES[power]
+    biased = np.int64(np.uint64(bits + (_ONE_BITS - _SQRT_HALF_BITS)) >> np.uint64(52))
+    mantissa = np.int64(bits + _ONE_BITS - (biased << 52)).view(np.float64)
+    ratio, twos = (mantissa - 1.0) / (mantissa + 1.0), as_float(biased) - 1023.0
+    series = _polynomial(_LOG_SERIES, ratio * ratio)
     return series * ratio + twos * math.log(2.0) if x > 0.0 else -math.inf
 
 

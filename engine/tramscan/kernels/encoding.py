@@ -132,8 +132,7 @@ def _count(segments: Integers, floating: bool, memo: Memo) -> tuple[Integers, In
         ties += sample[i] == sample[i - 1]
     tied = ties * 50 > sample.size
     wanted = min(8 * int(np.sqrt(memo.size)), _FINE_BINS * (1 if tied else 2))
-    work, buffer = np.empty((2, _TILE + 8), np.int64), np.empty(_TILE, np.int64)
-    keys, codes, lowest = work[0], work[1], sample[0]
+    codes, buffer, lowest = np.empty(_TILE, np.uint32), np.empty(_TILE, np.int64), sample[0]
     narrow = not floating and distance(lowest, sample[-1]) < wanted and abs(lowest) < 2**62
     if narrow:
         curve, table, bins = np.zeros(4), np.empty((0, 4), np.int64), sample[-1] - lowest + 11
@@ -146,7 +145,7 @@ def _count(segments: Integers, floating: bool, memo: Memo) -> tuple[Integers, In
         run = run + 1 if i and sample[i] == sample[i - 1] else 0
         if run and (i + 1 == sample.size or sample[i + 1] != sample[i]):
             buffer[0] = bits_of(sample[i], floating)
-            locate(buffer[:1], floating, curve, table, bins, work)
+            locate(buffer[:1], floating, curve, table, bins, codes)
             if run > longest[codes[0]]:
                 common[codes[0]], longest[codes[0]] = sample[i], run
     size = 3 * bins if tied else bins
@@ -162,10 +161,10 @@ def _count(segments: Integers, floating: bool, memo: Memo) -> tuple[Integers, In
                     place = min(max(bits[i], lowest), lowest + bins - 1) - lowest
                     noted[i] = bins if bits[i] == MISSING else place
             else:
-                locate(bits, floating, curve, table, bins, work)
+                locate(bits, floating, curve, table, bins, codes)
                 for i in range(bits.size if tied else 0):
-                    own = common[np.uint64(codes[i])]
-                    codes[i] = 3 * codes[i] + (keys[i] >= own) + (keys[i] > own)
+                    own, key = common[codes[i]], key_of(bits[i], floating)
+                    codes[i] = 3 * codes[i] + (key >= own) + (key > own)
                 for i in range(bits.size):
                     noted[i] = codes[i]
             for i in range(0, bits.size & ~7, 8):

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from tramscan.kernels.compiler import Integer, Integers, helper, kernel, reads, writes
 
 MISSING = -(2**63)
-HIGHEST_KEY = _MAGNITUDE = 2**63 - 1
+_MAGNITUDE = 2**63 - 1
 _SEARCHED = 512
 _INFINITY_BITS = 0x7FF << 52
 

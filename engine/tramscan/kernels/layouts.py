@@ -5,31 +5,36 @@ Lumpy ones take a `table`. The bin after the last is for missing values. A layou
 exact quantiles are found, never what they are.
 """
 
+import math
+
 import numpy as np
+from numpy.typing import NDArray
 
 from tramscan.kernels.compiler import Floats, Integers, helper
+from tramscan.kernels.elementary import as_float
 from tramscan.kernels.keys import MISSING, bits_of, distance, key_of
 
+DROPPED_BITS = 12  # Of a curve's rise, so that a float holds the rest exactly.
 _TABLE_BITS = 13
 _SPARE_BINS = 65_000
 
 
 @helper(inline=True)
-def _bend(bits: int, floating: bool, center: float, knee: float) -> float:
+def _bend(value: float, center: float, knee: float) -> float:
     """The bits of a positive float are a piecewise linear logarithm of it."""
-    offset = (np.int64(bits).view(np.float64) if floating else np.float64(bits)) - center
+    offset = value - center
     rise = np.float64(abs(offset) + knee).view(np.int64) - np.float64(knee).view(np.int64)
-    return np.float64(rise if offset > 0.0 else -rise)
+    return math.copysign(as_float(np.int64(np.uint64(rise) >> np.uint64(DROPPED_BITS))), offset)
 
 
 @helper()
 def _fit_curve(keys: Integers, floating: bool, bins: int) -> tuple[Floats, int]:
     """Fit a curve to sorted keys; give it and its bins, or no bins if none fits."""
     size, trim = keys.size, keys.size // 1000
-    values, sample = np.empty(size), np.empty(size, np.int64)
+    values = np.empty(size)
     for i in range(size):
-        sample[i] = bits_of(keys[i], floating)
-        values[i] = np.int64(sample[i]).view(np.float64) if floating else np.float64(sample[i])
+        bits = bits_of(keys[i], floating)
+        values[i] = np.int64(bits).view(np.float64) if floating else np.float64(bits)
     low, high = values[trim], values[size - 1 - trim]
     curve, best = np.zeros(4), min(max(_SPARE_BINS / bins, 2.5), 6.0)  # The most crowding allowed.
     for shape in range(4):
@@ -37,15 +42,15 @@ def _fit_curve(keys: Integers, floating: bool, bins: int) -> tuple[Floats, int]:
         knee = (high - low) * (2.0 if shape == 1 else 0.1)
         if shape != 1 and values[3 * size // 4] > values[size // 4]:
             knee = (values[3 * size // 4] - values[size // 4]) * (0.5 if shape == 0 else 0.03)
-        first = _bend(sample[trim], floating, center, knee)
-        span = _bend(sample[size - 1 - trim], floating, center, knee) - first
+        first = _bend(low, center, knee)
+        span = _bend(high, center, knee) - first
         if not (1e-290 < knee < 1e290 and abs(center) < 1e290 and span > 0.0):
             continue
         # Count the pairs of different values that share a bin.
         pairs = in_bin = tied = 0
         previous = -1
         for i in range(trim, size - trim):
-            code = int((_bend(sample[i], floating, center, knee) - first) * (bins / span))
+            code = int((_bend(values[i], center, knee) - first) * (bins / span))
             in_bin = in_bin + 1 if code == previous else 0
             tied = tied + 1 if in_bin and values[i] == values[i - 1] else 0
             pairs, previous = pairs + in_bin - tied, code
@@ -99,25 +104,34 @@ def _fit_table(sample: Integers, bins: int) -> tuple[Integers, int]:
 
 @helper()
 def locate(
-    bits: Integers, floating: bool, curve: Floats, table: Integers, bins: int, work: Integers
+    bits: Integers,
+    floating: bool,
+    curve: Floats,
+    table: Integers,
+    bins: int,
+    codes: NDArray[np.uint32],
 ) -> None:
-    """Fill `work` with a tile's keys, and then their bins."""
-    keys, codes = work[0], work[1]
+    """Fill `codes` with a tile's bins."""
     if table.size == 0:
         center, knee, scale, offset = curve[0], curve[1], curve[2], curve[3]
-        for i in range(bits.size):
-            key = key_of(bits[i], floating)
-            place = _bend(bits[i], floating, center, knee) * scale + offset
-            keys[i] = key
-            codes[i] = bins if key == MISSING else np.int32(min(max(place, 0.0), bins - 1.0))
+        for i in range(bits.size if floating else 0):
+            value = np.int64(bits[i]).view(np.float64)
+            place = min(max(_bend(value, center, knee) * scale + offset, 0.0), bins - 1.0)
+            codes[i] = np.int32(place if value == value else np.float64(bins))
+        for i in range(0 if floating else bits.size):
+            place = min(
+                max(_bend(np.float64(bits[i]), center, knee) * scale + offset, 0.0), bins - 1.0
+            )
+            codes[i] = np.int32(np.float64(bins) if bits[i] == MISSING else place)
         return
+    keys = np.empty(bits.size, np.int64)
     origin, top = table[0, 0], table[-1, 1]
     shift = np.uint64(_table_shift(origin, top))
     for i in range(bits.size):
         keys[i] = key_of(bits[i], floating)
         codes[i] = distance(origin, min(max(keys[i], origin), top)) >> shift
     for i in range(bits.size):
-        row = np.uint64(codes[i])
+        row = codes[i]
         low = table[row, 0]
         inside = (min(max(keys[i], low), table[row, 1]) - low) >> (table[row, 2] & 63)
         codes[i] = table[row, 3] + inside

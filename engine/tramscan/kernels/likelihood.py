@@ -1,8 +1,8 @@
 """A chunk's log-likelihood with its gradient and information, or each row's terms.
 
 Parameters are the baseline's knots, then the coefficients: of the constant, of the regressors that
-have a row in the tile, and of the indicators of factors with many levels, which are summed by
-level.
+have a row in the tile, of the splines' segments, and of the levels of large factors.
+`tramscan.kernels.tiles` and `tramscan.kernels.sparse` describe the arguments that lay them out.
 """
 
 import numpy as np
@@ -18,12 +18,21 @@ from tramscan.kernels.families import (
     MOST_SLOTS,
     SCORE,
     TERMS,
-    VALUE,
-    Places,
     fill_terms,
+    log_likelihood,
+)
+from tramscan.kernels.sparse import (
+    LANES,
+    Places,
+    gather,
+    gather_pairs,
+    load_factors,
+    load_splines,
+    scatter_blocks,
+    scatter_columns,
+    scatter_pairs,
 )
 from tramscan.kernels.tiles import (
-    EXPECTED,
     LIKELIHOOD,
     LOG_LIKELIHOOD,
     OBSERVED,
@@ -38,103 +47,96 @@ from tramscan.kernels.tiles import (
     add_gram,
     add_products,
     add_rows,
+    aligned_zeros,
     dot,
     load_regressors,
     load_sides,
     new_tile,
 )
-from tramscan.kernels.vectors import add_scaled, pointer
+from tramscan.kernels.vectors import set_four
 
-LANES = 8  # Rows of `cross` and `gram` are padded by this many, for whole vectors.
-
-
-@helper()
-def _load_factors(
-    factors: Integers, lookup: Integers, start: int, count: int, places: Places, values: Floats
-) -> None:
-    """Give each row its level's coefficient, and the value there: zero if the level has none."""
-    for factor in range(len(factors)):
-        source = pointer(factors[factor, 0] + 8 * start, np.float64)
-        own = lookup[factors[factor, 2] :]
-        for i in range(count):
-            place = own[np.uint64(np.int64(source[i]) + 1 if source[i] >= 0.0 else 0)]
-            places[factor, i], values[factor, i] = place, place > 0
-        if factors[factor, 1]:
-            source = pointer(factors[factor, 1] + 8 * start, np.float64)
-            for i in range(count):
-                values[factor, i] *= source[i]
+# The tile, and the places and values of the splines and of the factors.
+Loaded = tuple[Floats, Places, Floats, Places, Floats]
 
 
 @helper()
-def _gather(
-    table: Floats, places: Places, values: Floats, rows: int, count: int, total: Floats
-) -> None:
-    for row in range(rows):
-        for i in range(count):
-            total[i] += table[places[row, i]] * values[row, i]
+def _add_form(loaded: Loaded, dense: int, form: Floats, count: int, total: Floats) -> None:
+    """Add a linear combination of all regressors to `total`."""
+    tile, segments, heights, levels, indicators = loaded
+    add_rows(tile, form[:dense], count, total)
+    gather_pairs(form, segments, heights, count, total)
+    gather(form, levels, indicators, count, total)
 
 
 @helper()
-def _scatter_rows(by_row: Floats, places: Places, values: Floats, count: int, sums: Floats) -> None:
-    """`sums[places[i]] += values[i] * by_row[i]`, over the width of `by_row`."""
-    width, stride = by_row.shape[1], sums.shape[1]
-    for lane in range(0, width, LANES):
-        for i in range(count):
-            add_scaled(
-                sums,
-                np.int64(places[i]) * stride + lane,
-                by_row,
-                i * width + lane,
-                values[i],
-                LANES,
-            )
-
-
-@helper()
-def _add_matrix(
-    kind: int,
-    terms: Floats,
-    weights: Floats,
-    slots: int,
-    slot_places: Places,
-    level_places: Places,
-    level_values: Floats,
-    by_row: Floats,
-    count: int,
+def _add_two_rows(
+    places: Places,
     work: Floats,
-    band: Floats,
-    cross: Floats,
-    gram: Floats,
+    by_row: Floats,
+    loaded: Loaded,
+    splines: int,
+    count: int,
+    sums: Floats,
 ) -> None:
-    """Add all but the tile's own Gram matrix."""
-    factors = len(level_places)
-    for slot in range(slots if kind != EXPECTED else 0):
-        own, gradient = slot_places[slot], terms[GRADIENT + slot]
+    """Add two rows of `work`, times the tile and the first `splines`, at `places` and just after."""
+    scatter_columns(by_row, places, work[0], count, sums)
+    scatter_columns(by_row, places, work[1], count, sums[1:])
+    scatter_blocks(places, work, loaded[1][:splines], loaded[2], count, sums)
+
+
+@helper()
+def _add_baseline(
+    kind: int, terms: Floats, knots: Places, by_row: Floats, loaded: Loaded, count: int,
+    work: Floats, band: Floats, cross: Floats,
+) -> None:  # fmt: skip
+    """Add the rows of a matrix that belong to the baseline."""
+    _, segments, _, levels, indicators = loaded
+    for slot in range(2 * len(knots)):
+        own, second, gradient = knots[slot // 2], slot % 2, terms[GRADIENT + slot]
         for i in range(count):
-            work[i] = gradient[i] * terms[SCORE, i] if kind == OUTER else terms[MIXED + slot, i]
-        _scatter_rows(by_row, own, work, count, cross)
-        for factor in range(factors):
+            work[second, i] = (
+                gradient[i] * terms[SCORE, i] if kind == OUTER else terms[MIXED + slot, i]
+            )
+        if second:
+            _add_two_rows(own, work, by_row, loaded, len(segments), count, cross)
+        rows = cross[second:]
+        for factor in range(len(levels)):
             for i in range(count):
-                cross[own[i], level_places[factor, i]] += work[i] * level_values[factor, i]
+                rows[own[i], levels[factor, i]] += work[second, i] * indicators[factor, i]
         for other in range(slot + 1 if kind == OUTER else 0):
             for i in range(count):
-                first, second = np.int64(own[i]), np.int64(slot_places[other, i])
+                one, two = np.int64(own[i]) + second, np.int64(knots[other // 2, i]) + other % 2
                 term = (
-                    gradient[i]
-                    * terms[GRADIENT + other, i]
-                    * (1.0 + (other != slot and first == second))
+                    gradient[i] * terms[GRADIENT + other, i] * (1 + (other != slot and one == two))
                 )
-                band[np.uint64(min(first, second)), np.uint64(abs(first - second))] += term
-    for i in range(count if slots and kind == OBSERVED else 0):
-        band[slot_places[0, i], 1] -= terms[GAP_CURVATURE, i]
-    for factor in range(factors):
-        own = level_places[factor]
+                band[np.uint64(min(one, two)), np.uint64(abs(one - two))] += term
+    for i in range(count if len(knots) and kind == OBSERVED else 0):
+        band[knots[0, i], 1] -= terms[GAP_CURVATURE, i]
+
+
+@helper()
+def _add_sparse(
+    weights: Floats, by_row: Floats, loaded: Loaded, count: int, work: Floats, gram: Floats
+) -> None:
+    """Add the rows of a matrix that belong to the splines and the factors."""
+    _, segments, heights, levels, indicators = loaded
+    for spline in range(len(segments)):
+        for row in range(2):
+            for i in range(count):
+                work[row, i] = weights[i] * heights[2 * spline + row, i]
+        _add_two_rows(segments[spline], work, by_row, loaded, spline + 1, count, gram)
+    for factor in range(len(levels)):
+        own = levels[factor]
         for i in range(count):
-            work[i] = weights[i] * level_values[factor, i]
-        _scatter_rows(by_row, own, work, count, gram)
+            work[0, i] = weights[i] * indicators[factor, i]
+        scatter_columns(by_row, own, work[0], count, gram)
+        for row in range(2 * len(segments)):
+            columns, second = segments[row // 2], np.uint64(row % 2)
+            for i in range(count):
+                gram[own[i], columns[i] + second] += work[0, i] * heights[row, i]
         for other in range(factor + 1):
             for i in range(count):
-                gram[own[i], level_places[other, i]] += work[i] * level_values[other, i]
+                gram[own[i], levels[other, i]] += work[0, i] * indicators[other, i]
 
 
 @kernel(*LIKELIHOOD)
@@ -146,6 +148,8 @@ def likelihood(
     coding: Floats,
     factors: Integers,
     lookup: Integers,
+    splines: Integers,
+    ends: Floats,
     family: int,
     knots: Floats,
     table: Floats,
@@ -169,80 +173,78 @@ def likelihood(
 
     If `totals` is empty, fill `out` instead: with `r`, `w`, `o`, the weight, and the linear `forms`
     of the regressors. Forms that also span the knots are taken of the row's gradient.
-
-    `factors` has each one's address, that of its multiplier, and where its part of `lookup`
-    starts, which gives the coefficient for a missing value and for each level.
     """
-    dense, size, count_factors = len(sources) + 1, knots.size, len(factors)
+    dense, size = len(sources) + 1, knots.size
     side, tile, terms = new_tile(np.int64(SIDES)), new_tile(dense), new_tile(np.int64(TERMS))
-    slot_places = np.zeros((MOST_SLOTS, TILE), np.uint32)
-    level_places, level_values = np.zeros((count_factors, TILE), np.uint32), new_tile(count_factors)
-    by_row = np.zeros((TILE, -(-dense // LANES) * LANES))
-    scaled = new_tile(np.int64(1))
-    work, squares, ones = np.empty(TILE), np.empty(TILE), np.ones(TILE)
-    score, observed = terms[SCORE], terms[INFORMATION]
-    expected = terms[EXPECTATION] if table.size else observed
+    segments, heights = np.zeros((len(splines), TILE), np.uint32), new_tile(2 * len(splines))
+    levels, indicators = np.zeros((len(factors), TILE), np.uint32), new_tile(len(factors))
+    loaded = tile, segments, heights, levels, indicators
+    by_row = aligned_zeros(np.int64(TILE * (kinds.size > 0)), -(-dense // LANES) * LANES)
+    places, work, ones = (
+        np.zeros((MOST_SLOTS // 2, TILE), np.uint32),
+        new_tile(np.int64(1)),
+        np.ones(TILE),
+    )
+    score, observed, own_gradient = terms[SCORE], terms[INFORMATION], gradient[size:]
+    expected = terms[EXPECTATION] if table.size > size else observed
     for start in range(0, rows, TILE):
         count = min(TILE, rows - start)
         load_sides(sides, weight_scale, start, count, side)
         load_regressors(sources, coding, start, count, tile)
-        _load_factors(factors, lookup, start, count, level_places, level_values)
-        add_rows(tile, coefficients[:dense], count, side[OFFSET])
-        _gather(coefficients, level_places, level_values, count_factors, count, side[OFFSET])
-        slots = fill_terms(family, side, sides[1] != 0, count, knots, table, slot_places, terms)
+        load_splines(splines, ends, start, count, segments, heights)
+        load_factors(factors, lookup, start, count, levels, indicators)
+        _add_form(loaded, dense, coefficients, count, side[OFFSET])
+        slots = fill_terms(family, side, sides[1] != 0, count, knots, table, places, terms)
+        own_knots = places[: slots // 2]
         for row in range(len(out)):
             target = out[row, start:]
-            if row < ROW_FORMS:
-                source = (
-                    score
-                    if row == 0
-                    else expected
-                    if row == 1
-                    else observed
-                    if row == 2
-                    else side[WEIGHT]
-                )
-                for i in range(count):
-                    target[i] = source[i]
-                continue
-            form = forms[row - ROW_FORMS]
-            first = form.size - coefficients.size
+            source = (
+                expected if row == 1 else observed if row == 2 else side[WEIGHT] if row else score
+            )
             for i in range(count):
-                target[i] = 0.0
-            add_rows(tile, form[first : first + dense], count, target)
-            _gather(form[first:], level_places, level_values, count_factors, count, target)
-            if first:
-                for i in range(count):
-                    target[i] *= score[i]
-                _gather(form, slot_places, terms[GRADIENT:], slots, count, target)
+                target[i] = source[i] if row < ROW_FORMS else 0.0
+            if row >= ROW_FORMS:
+                form = forms[row - ROW_FORMS]
+                _add_form(loaded, dense, form[form.size - coefficients.size :], count, target)
+                if form.size > coefficients.size:
+                    for i in range(count):
+                        target[i] *= score[i]
+                    gather_pairs(form, own_knots, terms[GRADIENT:], count, target)
         if not totals.size:
             continue
-        totals[LOG_LIKELIHOOD] += dot(terms[VALUE], ones, count)
+        totals[LOG_LIKELIHOOD] += log_likelihood(family, side, sides[WEIGHT] != 0, count, terms)
         totals[TOTAL_OBSERVED] += dot(observed, ones, count)
         totals[TOTAL_SQUARES] += dot(score, score, count)
-        add_products(tile, score, count, gradient[size : size + dense])
+        add_products(tile, score, count, own_gradient[:dense])
+        scatter_pairs(segments, heights, score, count, own_gradient)
         for slot in range(0, slots, 2):
+            own, following = places[slot // 2], gradient[1:]
             for i in range(count):
-                gradient[slot_places[slot, i]] += terms[GRADIENT + slot, i]
-                gradient[slot_places[slot + 1, i]] += terms[GRADIENT + slot + 1, i]
-        for factor in range(count_factors):
+                gradient[own[i]] += terms[GRADIENT + slot, i]
+                following[own[i]] += terms[GRADIENT + slot + 1, i]
+        for factor in range(len(levels)):
             for i in range(count):
-                gradient[size + np.int64(level_places[factor, i])] += (
-                    score[i] * level_values[factor, i]
+                own_gradient[levels[factor, i]] += score[i] * indicators[factor, i]
+        for column in range(
+            0, dense if kinds.size and slots + len(splines) + len(factors) else 0, 4
+        ):
+            for i in range(count):
+                four = (
+                    tile[column, i],
+                    tile[column + 1, i],
+                    tile[column + 2, i],
+                    tile[column + 3, i],
                 )
-        if kinds.size and (count_factors or (slots and kinds[0] != EXPECTED)):
-            for column in range(dense):
-                for i in range(count):
-                    by_row[i, column] = tile[column, i]
+                set_four(by_row, i * by_row.shape[1] + column, four)
         for place, kind in enumerate(kinds):
             for i in range(count if kind == OUTER else 0):
-                squares[i] = score[i] * score[i]
-            weights = observed if kind == OBSERVED else squares if kind == OUTER else expected
-            add_gram(tile, weights, dense, count, scaled, gram[place])
-            _add_matrix(
-                kind, terms, weights, slots, slot_places, level_places, level_values, by_row, count,
-                work, band[place], cross[place], gram[place],
-            )  # fmt: skip
+                terms[EXPECTATION, i] = score[i] * score[i]
+            weights = observed if kind == OBSERVED else terms[EXPECTATION]
+            add_gram(tile, weights, dense, count, work, gram[place])
+            _add_baseline(
+                kind, terms, own_knots, by_row, loaded, count, work, band[place], cross[place]
+            )
+            _add_sparse(weights, by_row, loaded, count, work, gram[place])
 
 
 @kernel(reads(float64, 2), writes(float64, 2))

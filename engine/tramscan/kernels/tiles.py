@@ -17,25 +17,31 @@ from tramscan.kernels.vectors import pointer
 TILE = 512
 WEIGHT, OFFSET, SIDES = 3, 4, 5
 NUMBER, IS_MISSING = -1, -2
-OBSERVED, OUTER, EXPECTED = range(3)  # Minus the Hessian, the scores' products, and `sum w x x'`.
+OBSERVED, OUTER = range(2)  # Minus the Hessian, and the products of the rows' scores.
 LOG_LIKELIHOOD, TOTAL_OBSERVED, TOTAL_SQUARES, TOTALS = range(4)
 ROW_SCORE, ROW_EXPECTED, ROW_OBSERVED, ROW_WEIGHT, ROW_FORMS = range(5)
 _STRIDE = TILE + 8  # A power of two would put all rows of a tile in the same cache sets.
 
 # What `tramscan.kernels.likelihood.likelihood` documents; the Bernstein kernel takes the same.
-_DESIGN = (int64, reads(int64), float64, reads(int64, 2), reads(float64, 2), reads(int64, 2))
-_MODEL = (reads(int64), int64, reads(float64), reads(float64), reads(float64))
+_DESIGN = (int64, reads(int64), float64, reads(int64, 2), reads(float64, 2))
+_SPARSE = (reads(int64, 2), reads(int64), reads(int64, 2), reads(float64, 2))
+_MODEL = (int64, reads(float64), reads(float64), reads(float64))
 _SUMS = (reads(int64), writes(float64), writes(float64), *[writes(float64, 3)] * 3)
-LIKELIHOOD = (*_DESIGN, *_MODEL, *_SUMS, reads(float64, 2), writes(float64, 2))
+LIKELIHOOD = (*_DESIGN, *_SPARSE, *_MODEL, *_SUMS, reads(float64, 2), writes(float64, 2))
+
+
+@helper()
+def aligned_zeros(rows: Integer, columns: Integer) -> Floats:
+    """Give a matrix that starts on a cache line."""
+    memory = np.zeros(rows * columns + 8)
+    skip = np.int64(-np.int64(memory.ctypes.data) % 64) // 8
+    return memory[skip : skip + rows * columns].reshape((rows, columns))
 
 
 @helper()
 def new_tile(rows: Integer) -> Floats:
-    """Give zeros aligned to cache lines, with spare rows to fill the last block of `add_gram`."""
-    size = (rows + 3) * _STRIDE
-    memory = np.zeros(size + 8)
-    skip = np.int64(-np.int64(memory.ctypes.data) % 64) // 8
-    return memory[skip : skip + size].reshape((rows + 3, _STRIDE))
+    """Give zeros, with spare rows to fill the last block of `add_gram`."""
+    return aligned_zeros(rows + 3, np.int64(_STRIDE))
 
 
 @helper()
@@ -66,7 +72,8 @@ def load_regressors(
         if level == NUMBER:
             for i in range(count):
                 value = source[i]
-                bounded = low if value < low else high if value > high else value
+                bounded = value if value > low else low
+                bounded = bounded if bounded < high else high
                 target[i] = (bounded - center) * scale if value == value else 0.0
         else:
             for i in range(count):
@@ -121,30 +128,22 @@ def add_gram(
 ) -> None:
     """Add the lower triangle of `(tile * weights) @ tile.T`, over its first rows, to `gram`.
 
-    Blocks of four by four keep sixteen sums in registers. `scaled` is room for four rows.
+    Blocks of four by two keep eight sums in registers. `scaled` is room for two rows.
     """
-    block = np.empty(16)
-    for top in range(0, rows, 4):
-        for row in range(4):
-            for i in range(count):
-                scaled[row, i] = tile[top + row, i] * weights[i]
-        for left in range(0, top + 4, 4):
+    block = np.empty((2, 4))
+    for top in range(0, rows, 2):
+        for i in range(count):
+            scaled[0, i], scaled[1, i] = tile[top, i] * weights[i], tile[top + 1, i] * weights[i]
+        for left in range(0, top + 2, 4):
             s00 = s01 = s02 = s03 = s10 = s11 = s12 = s13 = 0.0
-            s20 = s21 = s22 = s23 = s30 = s31 = s32 = s33 = 0.0
             for i in range(count):
-                a0, a1, a2, a3 = scaled[0, i], scaled[1, i], scaled[2, i], scaled[3, i]
-                b = tile[left, i]
-                s00, s10, s20, s30 = s00 + a0 * b, s10 + a1 * b, s20 + a2 * b, s30 + a3 * b
-                b = tile[left + 1, i]
-                s01, s11, s21, s31 = s01 + a0 * b, s11 + a1 * b, s21 + a2 * b, s31 + a3 * b
-                b = tile[left + 2, i]
-                s02, s12, s22, s32 = s02 + a0 * b, s12 + a1 * b, s22 + a2 * b, s32 + a3 * b
-                b = tile[left + 3, i]
-                s03, s13, s23, s33 = s03 + a0 * b, s13 + a1 * b, s23 + a2 * b, s33 + a3 * b
-            block[0], block[1], block[2], block[3] = s00, s01, s02, s03
-            block[4], block[5], block[6], block[7] = s10, s11, s12, s13
-            block[8], block[9], block[10], block[11] = s20, s21, s22, s23
-            block[12], block[13], block[14], block[15] = s30, s31, s32, s33
-            for row in range(top, min(top + 4, rows)):
+                upper, lower = scaled[0, i], scaled[1, i]
+                s00, s10 = s00 + upper * tile[left, i], s10 + lower * tile[left, i]
+                s01, s11 = s01 + upper * tile[left + 1, i], s11 + lower * tile[left + 1, i]
+                s02, s12 = s02 + upper * tile[left + 2, i], s12 + lower * tile[left + 2, i]
+                s03, s13 = s03 + upper * tile[left + 3, i], s13 + lower * tile[left + 3, i]
+            block[0, 0], block[0, 1], block[0, 2], block[0, 3] = s00, s01, s02, s03
+            block[1, 0], block[1, 1], block[1, 2], block[1, 3] = s10, s11, s12, s13
+            for row in range(top, min(top + 2, rows)):
                 for column in range(left, min(left + 4, row + 1)):
-                    gram[row, column] += block[4 * (row - top) + column - left]
+                    gram[row, column] += block[row - top, column - left]

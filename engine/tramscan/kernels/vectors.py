@@ -20,11 +20,22 @@ def _vector_at(context: Any, builder: Any, array_type: Any, array: Any, at: Any,
 
 
 def _repeated(builder: Any, value: Any, width: int) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, width), ir.Undefined)
-    first = builder.insert_element(empty, value, ir.IntType(32)(0))
+    single = _joined(builder, [value])
     return builder.shuffle_vector(
-        first, empty, ir.Constant(ir.VectorType(ir.IntType(32), width), None)
+        single, single, ir.Constant(ir.VectorType(ir.IntType(32), width), None)
     )
+
+
+def _joined(builder: Any, values: Any) -> Any:
+    vector = ir.Constant(ir.VectorType(values[0].type, len(values)), ir.Undefined)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
+    return vector
+
+
+def _add_to(builder: Any, into: Any, addend: Any) -> None:
+    total = builder.fadd(builder.load(into, align=8), addend, flags=["contract"])
+    builder.store(total, into, align=8)
 
 
 @intrinsic(prefer_literal=True)
@@ -44,23 +55,32 @@ def add_lanes(_typing: Any, target: Any, to: Any, source: Any, at: Any, width: A
 
 
 @intrinsic(prefer_literal=True)
-def add_to_four(
-    _typing: Any, target: Any, _to: Any, rows: Any, source: Any, _at: Any, width: Any
-) -> Any:
-    """`add_lanes` at `to + width * row` for each of the tuple `rows`, loading the source once."""
+def add_to_rows(_typing: Any, targets: Any, rows: Any, source: Any, _at: Any, width: Any) -> Any:
+    """`add_lanes` to a row of each of a tuple of `targets`, loading the source once."""
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         lanes = width.literal_value
-        added = builder.load(
-            _vector_at(context, builder, source, values[3], values[4], lanes), align=8
-        )
-        for row in cgutils.unpack_tuple(builder, values[2]):
-            at = builder.add(values[1], builder.mul(row, row.type(lanes)))
-            into = _vector_at(context, builder, target, values[0], at, lanes)
-            builder.store(builder.fadd(builder.load(into, align=8), added), into, align=8)
+        addend = builder.load(_vector_at(context, builder, source, *values[2:4], lanes), align=8)
+        for target, row in zip(
+            *(cgutils.unpack_tuple(builder, one) for one in values[:2]), strict=True
+        ):
+            at = builder.mul(builder.zext(row, ir.IntType(64)), ir.IntType(64)(lanes))
+            _add_to(builder, _vector_at(context, builder, targets.dtype, target, at, lanes), addend)
         return context.get_dummy_value()
 
-    return types.void(target, types.intp, rows, source, types.intp, width), generate
+    return types.void(targets, rows, source, types.intp, width), generate
+
+
+@intrinsic
+def set_four(_typing: Any, target: Any, _to: Any, numbers: Any) -> Any:
+    """`target.flat[to:to + 4] = numbers`, in one store."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        into = _vector_at(context, builder, target, values[0], values[1], 4)
+        builder.store(_joined(builder, cgutils.unpack_tuple(builder, values[2])), into, align=8)
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, numbers), generate
 
 
 @intrinsic(prefer_literal=True)
@@ -76,11 +96,37 @@ def add_scaled(
             _vector_at(context, builder, source, values[2], values[3], lanes), align=8
         )
         product = builder.fmul(_repeated(builder, values[4], lanes), row, flags=["contract"])
-        total = builder.fadd(builder.load(into, align=8), product, flags=["contract"])
-        builder.store(total, into, align=8)
+        _add_to(builder, into, product)
         return context.get_dummy_value()
 
     return types.void(target, types.intp, source, types.intp, types.float64, width), generate
+
+
+@intrinsic
+def add_pair(_typing: Any, target: Any, _to: Any, _first: Any, _second: Any) -> Any:
+    """`target.flat[to:to + 2] += first, second`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        into = _vector_at(context, builder, target, values[0], values[1], 2)
+        _add_to(builder, into, _joined(builder, values[2:]))
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, types.float64, types.float64), generate
+
+
+@intrinsic
+def add_outer(_typing: Any, target: Any, _to: Any, _stride: Any, left: Any, right: Any) -> Any:
+    """Add the outer product of two pairs to the rows that start at `to` and at `to + stride`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        pair, at = _joined(builder, cgutils.unpack_tuple(builder, values[4])), values[1]
+        for factor in cgutils.unpack_tuple(builder, values[3]):
+            product = builder.fmul(_repeated(builder, factor, 2), pair, flags=["contract"])
+            _add_to(builder, _vector_at(context, builder, target, values[0], at, 2), product)
+            at = builder.add(at, values[2])
+        return context.get_dummy_value()
+
+    return types.void(target, types.intp, types.intp, left, right), generate
 
 
 @intrinsic
@@ -93,8 +139,7 @@ def add_score(_typing: Any, target: Any, _to: Any, _score: Any) -> Any:
         bits = builder.bitcast(_repeated(builder, values[2], 4), words)
         bits = builder.and_(bits, ir.Constant(words, [-1, 2**63 - 1, 0, 0]))
         bits = builder.or_(bits, ir.Constant(words, [0, 0, 1023 << 52, 0]))
-        old = builder.load(into, align=8)
-        builder.store(builder.fadd(old, builder.bitcast(bits, old.type)), into, align=8)
+        _add_to(builder, into, builder.bitcast(bits, ir.VectorType(ir.DoubleType(), 4)))
         return context.get_dummy_value()
 
     return types.void(target, types.intp, types.float64), generate
@@ -123,10 +168,8 @@ def add_scaled_rows(
             product = builder.fmul(scale, addend, flags=["contract"])
             builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
         into = _vector_at(context, builder, target, values[0], values[1], lanes)
-        old = builder.load(into, align=8)
-        builder.store(
-            builder.fadd(old, builder.fpext(builder.load(total), old.type)), into, align=8
-        )
+        doubles = ir.VectorType(ir.DoubleType(), lanes)
+        _add_to(builder, into, builder.fpext(builder.load(total), doubles))
         return context.get_dummy_value()
 
     return types.void(target, types.intp, source, rows, factors, width), generate
@@ -162,10 +205,7 @@ def raise_pair(_typing: Any, target: Any, to: Any, _first: Any, _second: Any) ->
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         into = _vector_at(context, builder, target, values[0], values[1], 2)
-        old = builder.load(into, align=8)
-        new = ir.Constant(old.type, ir.Undefined)
-        for lane in range(2):
-            new = builder.insert_element(new, values[2 + lane], ir.IntType(32)(lane))
+        old, new = builder.load(into, align=8), _joined(builder, values[2:])
         builder.store(builder.select(builder.icmp_signed(">", new, old), new, old), into, align=8)
         return context.get_dummy_value()
 

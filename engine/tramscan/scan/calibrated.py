@@ -9,7 +9,7 @@ import numpy as np
 
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.cohort import Cohort
-from tramscan.design.design import Regressor
+from tramscan.design.regressors import Regressor
 from tramscan.errors import FitError
 from tramscan.kernels import readings as read
 from tramscan.kernels.grids import CUT, NEXT, TIED
@@ -23,7 +23,10 @@ from tramscan.storage.chunks import Chunk
 
 _CRITICAL = 1.959963984540054
 _POOL_STEPS = 64
+_LOG_FLAG, _LOG_INTERACTS = math.log(0.05), math.log(0.003)
 _CONFOUNDING = 0.01  # The share of the treatment's variance that a candidate must explain.
+
+Origin = tuple[list[Read], int]  # Each contrast's readings of a block, and a candidate's place.
 
 
 def scan_calibrated(
@@ -39,32 +42,8 @@ def scan_calibrated(
     found = [[Tests.empty(len(candidates), _CRITICAL) for _ in model.contrasts] for model in models]
     for first, coded in cohort.waves(candidates):
         origins = _read_wave(cohort, models, coded)
-        work = [
-            (owner, at, model.lacking(reads[0], place))
-            for owner, model in enumerate(models)
-            for at, (reads, place) in enumerate(origins[owner] if refit else ())
-            if reads[0].readings[place, read.LOG_MISFIT] < -6.0
-            or (model.confounders and any(model.may_be_confounded(one, place) for one in reads))
-        ]
-        refits = (
-            _refitted(cohort, models[owner], terms, *origins[owner][at])
-            for owner, at, terms in work
-        )
-        width = max(
-            (
-                model.fitted.design.width + len(terms)
-                for model in models[:1]
-                for _, _, terms in work
-            ),
-            default=0,
-        )
-        shared = [feature for model in models for feature in model.inputs]
-        results = cohort.passes.gather(
-            refits, footprint=48 * width**2 + 1e6, row_bytes=ROW_BYTES, shared=shared
-        )
-        for (owner, at, _), (reads, place, confounds) in zip(work, results, strict=True):
-            origins[owner][at] = reads, place
-            found[owner][0].confounders += [first + at] * confounds
+        for own, model, tests in zip(origins, models, found, strict=True) if refit else ():
+            tests[0].confounders += [first + at for at in _refit_wave(cohort, model, own)]
         for own, tests in zip(origins, found, strict=True):
             for contrast, one in enumerate(tests):
                 _record(
@@ -75,8 +54,8 @@ def scan_calibrated(
 
 def _read_wave(
     cohort: Cohort, models: Sequence[NullModel], coded: Sequence[Coded]
-) -> list[list[tuple[list[Read], int]]]:
-    """Give for each model and candidate the readings of its block, and its place there."""
+) -> list[list[Origin]]:
+    """Tabulate each candidate under each model."""
     route = cohort.passes.route
     room = route.states // (route.budget.threads + 1) // len(models)
     # Reading a short table's bins takes as long as filling them, so every thread needs a block.
@@ -100,10 +79,49 @@ def _read_wave(
     ]
 
 
+def _flags(reads: list[Read], place: int) -> bool:
+    return any(found.readings[place, read.LOG_P] < _LOG_FLAG for found in reads)
+
+
+def _refit_wave(cohort: Cohort, model: NullModel, origins: list[Origin]) -> list[int]:
+    """Read again the candidates that need a wider model, and give those that confound."""
+    terms, suspects = {}, {}
+    for at, (reads, place) in enumerate(origins):
+        if own := model.lacking(reads[0], place):
+            terms[at] = own
+        coded = reads[0].block.coded[place]
+        if model.confounders and (own or _flags(reads, place)) and model.may_be_confounded(coded):
+            suspects[at] = coded
+    interacting = set()
+    if suspects:  # Does a confounder's effect change along them, as the treatment's seems to?
+        (tested,) = _read_wave(cohort, [model.of_confounders()], list(suspects.values()))
+        for at, (reads, place) in zip(suspects, tested, strict=True):
+            if any(found.readings[place, read.LOG_P] < _LOG_INTERACTS for found in reads):
+                interacting.add(at)
+    work = sorted({*terms, *interacting})
+    width = model.fitted.design.layout.width + 2 * max(map(len, terms.values()), default=0)
+    results = cohort.passes.gather(
+        (
+            _refitted(cohort, model, terms.get(at, []), origins[at], crossed=at in interacting)
+            for at in work
+        ),
+        footprint=48 * (width + model.fitted.design.family.size) * width + 1e6,
+        row_bytes=ROW_BYTES,
+        shared=model.inputs,
+    )
+    for at, (origin, _) in zip(work, results, strict=True):
+        origins[at] = origin
+    return [at for at, (_, confounds) in zip(work, results, strict=True) if confounds]
+
+
 def _refitted(
-    cohort: Cohort, model: NullModel, terms: list[Regressor], reads: list[Read], place: int
-) -> Steps[tuple[list[Read], int, bool]]:
-    """Tabulate a candidate again with its own terms, and say if they predict the treatment."""
+    cohort: Cohort, model: NullModel, terms: list[Regressor], origin: Origin, *, crossed: bool
+) -> Steps[tuple[Origin, bool]]:
+    """Tabulate a candidate again with its own terms, and say if they predict the treatment.
+
+    If it is `crossed` and flags, its products with the confounders join them.
+    """
+    reads, place = origin
     try:
         wider = (yield from model.with_terms(terms, cohort.rows)) if terms else model
     except FitError:
@@ -112,22 +130,20 @@ def _refitted(
             row[read.STATUS] = (
                 read.REFIT_FAILED if row[read.STATUS] == read.OK else row[read.STATUS]
             )
-        return reads, place, False
+        return origin, False
     block, again, at = Block([reads[0].block.coded[place]]), reads, place
     if terms:
         again, at = (yield from read_block(wider, block, cohort.most_bins)), 0
-    if any(model.may_be_confounded(found, at) for found in again) and (
-        products := (yield from wider.lacking_products(again[0], at))
-    ):
+    if crossed and _flags(again, at):
         with suppress(FitError):  # They separate the outcomes.
-            crossed = yield from wider.with_terms(products, cohort.rows)
-            again = yield from read_block(crossed, block, cohort.most_bins)
+            widest = yield from wider.with_terms(wider.products(again[0], at), cohort.rows)
+            again = yield from read_block(widest, block, cohort.most_bins)
     if again is reads:
-        return reads, place, False
+        return origin, False
     for before, after in zip(reads, again, strict=True):
         after.readings[0, read.LOG_MISFIT] = before.readings[place, read.LOG_MISFIT]
     explained = 1.0 - (wider.spreads / model.spreads).min()
-    return again, 0, bool(explained > _CONFOUNDING + (10 + 3 * len(terms)) / model.information)
+    return (again, 0), bool(explained > _CONFOUNDING + (10 + 3 * len(terms)) / model.information)
 
 
 def _record(

@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tramscan.binning.candidates import Coded
 from tramscan.binning.groupings import Grouping
-from tramscan.design.design import Fitted, Regressor
+from tramscan.design.design import Fitted, Sums
 from tramscan.design.information import independent, solve
+from tramscan.design.regressors import Regressor
 from tramscan.design.splines import indicators, missing_indicator, spline
 from tramscan.errors import FitError
-from tramscan.fit.newton import REFIT_TOLERANCE, TOLERANCE, Fit, maximise
+from tramscan.fit.newton import Fit, refit
 from tramscan.kernels import readings as read
 from tramscan.kernels.tails import log_chi_square_tail
-from tramscan.kernels.tiles import EXPECTED, OBSERVED
+from tramscan.kernels.tiles import OBSERVED
 from tramscan.limits import FEWEST_ROWS
+from tramscan.model.structure import piece_name
 from tramscan.passes.features import Column, Floats
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, together
@@ -25,13 +28,10 @@ from tramscan.scan.tables import Block, Read, read_block
 from tramscan.scan.treatment import Contrast, Treatment
 from tramscan.storage.chunks import Chunk
 
-LOG_MISFIT = math.log(
-    1e-3
-)  # A variable's own effect, or its curve, joins the null model below this.
-_LOG_SHAPES_DIFFER = math.log(
-    0.2
-)  # Generous: a needless baseline costs little, and a lacking one flags.
-_LOG_FLAG = math.log(0.05)
+LOG_MISFIT = math.log(1e-3)  # Below it, a variable's own effect or its curve joins the null model.
+# Generous, since a lacking baseline flags. A needless one costs a few points of power.
+_LOG_SHAPES_DIFFER = math.log(0.1)
+_ROUNDING = 1e-13  # The share of an outcome's variance that single precision can leave.
 _MOST_OWN_LEVELS = 500
 
 
@@ -45,10 +45,18 @@ class Scanned:
 
 
 class NullModel:
-    """A fit, with each contrast's regressor less its `w`-weighted regression on the others."""
+    """A fit, with each contrast's regressor less its `o`-weighted regression on the others."""
 
     def __init__(self, fit: Fit, scanned: Scanned, rows: int) -> None:
-        design, gram = fit.fitted.design, fit.sums.matrices[EXPECTED].gram
+        design, gram = fit.fitted.design, fit.sums.matrices[OBSERVED].gram
+        if (
+            fit.sums.squares < _ROUNDING * design.family.dispersion * gram[0, 0]
+            and design.family.robust
+        ):
+            raise FitError(
+                f"{design.name!r} is an exact function of its model's terms, so no residual is left "
+                "to scan. Remove the covariates that it was computed from."
+            )
         self.fitted, self.scanned = fit.fitted, scanned
         self.contrasts, self.clusters = scanned.contrasts, scanned.clusters
         self.inputs, self.constants = design.features, fit.fitted.constants(expected=True)
@@ -122,25 +130,26 @@ class NullModel:
             term for term in self.own_terms(coded, found.code_rows(place)) if term.name not in known
         ]
 
-    def lacking_products(self, found: Read, place: int) -> Steps[list[Regressor]]:
-        """Give a candidate's own terms and their products with confounders, if some show."""
-        coded = found.block.coded[place]
+    def of_confounders(self) -> "NullModel":
+        """Give the same scores with each confounder in the treatment's place."""
+        source, design = copy(self), self.fitted.design
+        source.forms = np.array([index.form(design) for index in self.confounders.values()])
+        source.contrasts = [self.contrasts[0]] * len(source.forms)
+        source.scales = np.full(len(source.forms), self.scales[0] / math.sqrt(self.spreads[0]))
+        return source
+
+    def products(self, found: Read, place: int) -> list[Regressor]:
+        """Give a candidate's products with the confounders, and its own terms if they are lacking."""
+        coded, design = found.block.coded[place], self.fitted.design
         terms = self.own_terms(coded, found.code_rows(place), 0.0)
         products = [r for pair in self.confounders.items() for r in crossed(*pair, terms)]
-        design = self.fitted.design
-        new = [r for r in products if r.name not in design.places]
-        called = yield from called_for(self.fitted, new, self.copies)
         modelled = any(r.parent == coded.candidate.name for r in design.regressors)
-        return [*terms * (not modelled), *new] if called else []
+        return [*terms * (not modelled), *(r for r in products if r.name not in design.places)]
 
-    def may_be_confounded(self, found: Read, place: int) -> bool:
-        """Say whether a candidate outside the model flags, and there are confounders to cross."""
-        name = found.block.coded[place].candidate.name
-        return (
-            bool(self.confounders)
-            and found.readings[place, read.LOG_P] < _LOG_FLAG
-            and all(r.parent != name for r in self.fitted.design.regressors)
-        )
+    def may_be_confounded(self, coded: Coded) -> bool:
+        """Say whether a candidate is outside the model, and there are confounders to cross."""
+        regressors = self.fitted.design.regressors
+        return bool(self.confounders) and all(r.parent != coded.candidate.name for r in regressors)
 
     def has_room_for(self, coded: Coded) -> bool:
         """Say if the model has a candidate's levels, its spline, or all that two values need."""
@@ -151,25 +160,25 @@ class NullModel:
         ]
         return len(own) > 1 or (len(own) == 1 and (own[0].level >= 0 or coded.size < 3))
 
-    def with_terms(self, terms: Sequence[Regressor], rows: Rows) -> Steps["NullModel"]:
-        """Refit with more regressors."""
-        design = self.fitted.design
-        return (
-            yield from fit_null(
-                self.fitted.recoded(design.with_regressors([*design.regressors, *terms])),
-                self.scanned,
-                rows,
-                refit=True,
-            )
-        )
+    def with_terms(
+        self, terms: Sequence[Regressor], rows: Rows, *, far: bool = False
+    ) -> Steps["NullModel"]:
+        """Refit with more regressors, which may take the optimum `far` from this one."""
+        return (yield from fit_null(_extended(self.fitted, terms), self.scanned, rows, far=far))
 
 
-def fit_null(
-    start: Fitted, scanned: Scanned, rows: Rows, *, refit: bool = False
-) -> Steps[NullModel]:
+def _extended(fitted: Fitted, terms: Sequence[Regressor]) -> Fitted:
+    """Add regressors. A whole spline has its variable's line in it, so that line stays put."""
+    design = fitted.design
+    lines = {r.parent for r in terms if r.name == piece_name(r.parent, 0)}
+    return fitted.recoded(
+        replace(design, regressors=(*design.regressors, *terms), fixed=design.fixed | lines)
+    )
+
+
+def fit_null(start: Fitted, scanned: Scanned, rows: Rows, *, far: bool = False) -> Steps[NullModel]:
     """Bring a design to its optimum, and make it a null model as it stands."""
-    tolerance = REFIT_TOLERANCE if refit else TOLERANCE
-    fit = yield from maximise(start, rows, [EXPECTED], tolerance, near=refit)
+    fit = yield from refit(start, rows, far=far)
     if not fit.converged:
         raise FitError(
             f"The scan's null model of {start.design.name!r} did not converge. Look for extreme "
@@ -202,27 +211,21 @@ def build_null(
     slopes_wanted: bool = False,
 ) -> Steps[Null]:
     """Add a spline of a dose and of each covariate that misfits, and a baseline for each arm if
-    their shapes may differ. The fit needs its `OBSERVED` and `EXPECTED` sums."""
+    their shapes may differ."""
     model, treatment = NullModel(fit, scanned, rows.count), scanned.treatment
     yield from rows.hold(contrast.classes for contrast in scanned.contrasts)
     covariates = [coded for coded in covariates if not model.has_room_for(coded)]
-    curves, by_arm, products = yield from together(
-        _curves(model, covariates, most_bins),
-        _shapes_differ(fit, treatment),
-        called_for(
-            fit.fitted, among_covariates(fit.fitted.design, model.confounders), model.copies
-        ),
+    curves, (by_arm, products) = yield from together(
+        _curves(model, covariates, most_bins), _score_tests(fit, model)
     )
     terms = [term for own, _ in curves.values() for term in own]
     if treatment.grid is not None and not model.has_room_for(treatment.grid):
         terms += spline(treatment.grid, model.information, "dose")[1:]
-    fitted = fit.fitted
-    fitted = fitted.recoded(fitted.design.with_regressors([*fitted.design.regressors, *terms]))
+    fitted = _extended(fit.fitted, terms)
     if curves and slopes_wanted and (by_arm or products):
-        fitted = (yield from maximise(fitted, rows, [], REFIT_TOLERANCE)).fitted
+        fitted = (yield from refit(fitted, rows)).fitted
     slopes = fitted.slopes()
-    wider = fitted.design.with_regressors([*fitted.design.regressors, *products])
-    fitted = fitted.recoded(wider)
+    fitted = _extended(fitted, products)
     if by_arm:
         try:
             start = yield from _with_baseline_by_arm(fitted, treatment, rows)
@@ -250,20 +253,33 @@ def _curves(
     return {names[place]: (terms, log_p[place]) for place, terms in curves.items() if terms}
 
 
-def _shapes_differ(fit: Fit, treatment: Treatment) -> Steps[bool]:
-    """A score test of a cubic difference between the arms' baselines, beyond a shift."""
-    design, count = fit.fitted.design, treatment.count
-    if (family := design.family.by_arm(treatment.arms, count)) is None:
-        return False
-    size, baseline = design.family.size, np.tile(fit.fitted.baseline, count)
-    sums = yield from fit.fitted.recoded(replace(design, family=family), baseline).sums([OBSERVED])
-    along = design.family.positions()[:, None] ** np.arange(1, 4)
-    directions = np.zeros((family.size + len(design.regressors) + 1, 3 * (count - 1)))
-    directions[: family.size] = np.kron(np.eye(count)[:, 1:], along)
-    changes = sums.matrices[OBSERVED].times(directions)
-    shared = np.vstack(
-        [changes[: family.size].reshape(count, size, -1).sum(axis=0), changes[family.size :]]
+def _score_tests(fit: Fit, model: NullModel) -> Steps[tuple[bool, list[Regressor]]]:
+    """Say from one pass if each arm needs its own baseline, and which products are called for."""
+    design, treatment = fit.fitted.design, model.scanned.treatment
+    family = design.family.by_arm(treatment.arms, treatment.count)
+    products = among_covariates(design, model.confounders)
+    if not (family or products):
+        return False, []
+    wider = replace(
+        design, family=family or design.family, regressors=(*design.regressors, *products)
     )
+    baseline = np.tile(fit.fitted.baseline, treatment.count if family else 1)
+    sums = yield from fit.fitted.recoded(wider, baseline).sums([OBSERVED])
+    by_arm = family is not None and _shapes_differ(fit, sums, treatment.count)
+    return by_arm, called_for(sums, products, model.copies)
+
+
+def _shapes_differ(fit: Fit, sums: Sums, count: int) -> bool:
+    """A score test of a cubic difference between the arms' baselines, beyond a shift."""
+    design = fit.fitted.design
+    size, knots = design.family.size, design.family.size * count
+    along = design.family.positions()[:, None] ** np.arange(1, 4)
+    directions = np.zeros((sums.gradient.size, 3 * (count - 1)))
+    directions[:knots] = np.kron(np.eye(count)[:, 1:], along)
+    changes = sums.matrices[OBSERVED].times(directions)
+    shared = np.vstack([changes[:knots].reshape(count, size, -1).sum(axis=0), changes[knots:]])[
+        : design.width
+    ]
     whole = directions.T @ changes
     variance, scores = whole - shared.T @ fit.solver.solve(shared), sums.gradient @ directions
     if not (kept := independent(variance, range(len(variance)), 1e4 * np.diag(whole))):

@@ -4,16 +4,17 @@ Left out of the null model, such a product passes for a change in the treatment'
 treatment stands in for the confounder.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tramscan.design.design import Design, Fitted, Regressor
+from tramscan.design.design import Design, Sums
 from tramscan.design.information import independent, solve
-from tramscan.kernels.tiles import EXPECTED, IS_MISSING
+from tramscan.design.regressors import Regressor
+from tramscan.kernels.tiles import IS_MISSING, OBSERVED
 from tramscan.passes.features import Feature, Floats
-from tramscan.passes.steps import Steps
 from tramscan.storage.chunks import Chunk
 
 _EVIDENCE = 10.83  # The chi-square of p = 0.001.
@@ -22,7 +23,7 @@ _MOST_PARTNERS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class _Index(Feature):
+class Index(Feature):
     """A weighted sum of one variable's regressors, less its mean."""
 
     origin: Feature
@@ -38,8 +39,18 @@ class _Index(Feature):
             elif r.level >= 0:
                 total += weight * (values == r.level)
             else:
-                total += weight * np.nan_to_num((values.clip(r.low, r.high) - r.center) * r.scale)
+                bounded = math.isfinite(r.low) or math.isfinite(r.high)
+                own = (values.clip(r.low, r.high) if bounded else values) - r.center
+                own *= weight * r.scale
+                own[np.isnan(own)] = 0.0
+                total += own
         return total
+
+    def form(self, design: Design) -> Floats:
+        """Give it as a linear form of a design's regressors."""
+        form = np.zeros(1 + len(design.regressors))
+        form[[0, *(design.places[r.name] for r in self.regressors)]] = -self.mean, *self.weights
+        return form
 
 
 def crossed(name: str, index: Feature, terms: Sequence[Regressor]) -> list[Regressor]:
@@ -61,17 +72,16 @@ def among_covariates(design: Design, indices: Mapping[str, Feature]) -> list[Reg
     ]
 
 
-def called_for(fitted: Fitted, products: list[Regressor], copies: float) -> Steps[list[Regressor]]:
-    """Give those products that a score test calls for. So many `copies` of a row count as one."""
-    if not products:
+def called_for(sums: Sums, products: list[Regressor], copies: float) -> list[Regressor]:
+    """Give those products that a score test calls for. They are the last regressors of `sums`.
+
+    So many `copies` of a row count as one.
+    """
+    wide = sums.matrices[OBSERVED].gram
+    if not (products and np.isfinite(wide).all()):
         return []
-    design = fitted.design.with_regressors([*fitted.design.regressors, *products])
-    sums = yield from fitted.recoded(design).sums([EXPECTED])
-    wide, gradient = sums.matrices[EXPECTED].gram, sums.gradient[design.family.size :]
-    if not np.isfinite(wide).all():
-        return []
-    new = [design.places[r.name] for r in products]
-    old = independent(wide, [place for place in range(len(wide)) if place not in new])
+    gradient, new = sums.gradient[-len(wide) :], np.arange(len(wide) - len(products), len(wide))
+    old = independent(wide, range(new[0]))
     cross, whole = wide[np.ix_(old, new)], wide[new, new]
     left = whole - np.einsum("ij,ij->j", cross, solve(wide[np.ix_(old, old)], cross))
     needed = _EVIDENCE * copies * left * sums.squares / wide[0, 0]
@@ -85,7 +95,7 @@ def _covariates(design: Design) -> list[Regressor]:
 
 def confounders(
     design: Design, gram: Floats, forms: Floats, information: float
-) -> dict[str, Feature]:
+) -> dict[str, Index]:
     """Give the strongest confounders' parts in predicting the treatment, the strongest first.
 
     `forms` are the contrasts less their regressions on the other terms, by the matrix `gram`.
@@ -104,6 +114,6 @@ def confounders(
         if strengths[name] > _EVIDENCE:
             weights = parts[shares.argmax()] / np.sqrt(shares.max())
             terms = tuple(design.regressors[place - 1] for place in own)
-            indices[name] = _Index(terms[0].feature, terms, tuple(weights), weights @ means[own])
+            indices[name] = Index(terms[0].feature, terms, tuple(weights), weights @ means[own])
     order = sorted(indices, key=lambda name: -strengths[name])
     return {name: indices[name] for name in order[:_MOST_CONFOUNDERS]}

@@ -8,13 +8,14 @@ from typing import Protocol
 import numpy as np
 
 from tramscan.binning.candidates import Coded
-from tramscan.binning.grids import address_of
+from tramscan.binning.grids import address_of, aligned_zeros
 from tramscan.binning.groupings import Grouping
 from tramscan.fit.uncertainty import CLUSTER_GROUPS, cluster_groups
 from tramscan.kernels import readings as read
+from tramscan.kernels.blocks import read_tables
 from tramscan.kernels.grids import MOST_BINS
 from tramscan.kernels.likelihood import tally
-from tramscan.kernels.tables import HISTOGRAM, LANES, N, add_tables
+from tramscan.kernels.tables import LANES, RESERVED, N, add_tables
 from tramscan.kernels.tiles import ROW_FORMS, ROW_SCORE
 from tramscan.limits import FEWEST_CLUSTERS
 from tramscan.passes.features import Feature, Floats, Integers
@@ -56,8 +57,8 @@ class Block:
     def __init__(self, coded: Sequence[Coded]) -> None:
         self.coded, sizes = coded, np.array([one.size for one in coded], np.int64)
         self.firsts, self.bins = (
-            HISTOGRAM + np.cumsum(sizes + 1) - (sizes + 1),
-            HISTOGRAM + int((sizes + 1).sum()),
+            RESERVED + np.cumsum(sizes + 1) - (sizes + 1),
+            RESERVED + int((sizes + 1).sum()),
         )
         self.layout = np.column_stack(
             [self.firsts, sizes, [one.candidate.ordered for one in coded]]
@@ -104,15 +105,8 @@ class _Tables(Summing):
         ]
 
     def create(self) -> State:
-        shapes = [
-            (1 + self.source.weighted, one.count, self.block.bins, LANES)
-            for one in self.source.contrasts
-        ]
-        memory = [
-            np.zeros(math.prod(shape) + LANES) for shape in shapes
-        ]  # A bin fills one cache line.
-        aligned = [own[-address_of(own) % 64 // 8 :][: own.size - LANES] for own in memory]
-        return list(map(np.reshape, aligned, shapes))
+        sets, bins = 1 + self.source.weighted, self.block.bins
+        return [aligned_zeros(sets, one.count, bins, LANES) for one in self.source.contrasts]
 
     def append(self, state: State, chunk: Chunk) -> None:
         terms, codes = self.source.terms(chunk), self.block.addresses(chunk)
@@ -215,7 +209,7 @@ def read_block(
         )
         codes = np.tile([-1.0, -1.0, 0.0], (block.bins, 1))
         maps = _NO_MAPS if draws == read.OWN_SCORES else np.zeros((count, 3, read.MAP_POINTS))
-        read.read_tables(sums, block.layout, *settings, _NO_CLUSTERS, *outputs, codes, maps)
+        read_tables(sums, block.layout, *settings, _NO_CLUSTERS, *outputs, codes, maps)
         found.append(Read(block, sums, *outputs, codes, maps))
     if source.clusters:
         work = (
@@ -250,7 +244,7 @@ def _by_cluster(
     )
     sums = np.ascontiguousarray(sums * found.inflation)
     outputs = row, found.groups, found.codes, found.maps[own]
-    read.read_tables(found.sums, found.block.layout[own], *settings, sums, *outputs)
+    read_tables(found.sums, found.block.layout[own], *settings, sums, *outputs)
     if sums.shape[1] < FEWEST_CLUSTERS:
         row[0, read.LOG_MISFIT] = np.nan
     if tested and count < FEWEST_CLUSTERS:
