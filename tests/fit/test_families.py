@@ -273,3 +273,18 @@ def test_rows_without_exposure_or_events_count_for_nothing():
     pd.testing.assert_frame_equal(
         *(cohorts.analyse("rate", one).coefficients for one in (idle, data))
     )
+
+
+@pytest.mark.parametrize("years", [1.0, 0.02])
+def test_short_spells_on_a_scale_of_age_give_the_hazard_ratio(years):
+    def estimate(rng):
+        t, entry = rng.integers(2, size=2000), rng.uniform(40, 90, 2000)
+        time = rng.exponential(years / (0.15 * np.exp(0.7 * t + 0.04 * (entry - 65))))
+        data = pd.DataFrame({"y": entry + time.clip(max=years), "died": time < years, "t": t})
+        model = tramscan.fit_classical(
+            data.assign(age=entry), "y", t="t", event="died", entry="age"
+        )
+        return model.node("y").terms[0].weights[-1]
+
+    found = [estimate(np.random.default_rng(seed)) for seed in range(30)]
+    assert np.mean(found) == pytest.approx(0.7, abs=0.05)

@@ -87,3 +87,52 @@ def test_levels_of_overdispersed_counts_whose_means_vary_widely():
         found += trials.scanned(data, "rate", ["g*"], categorical=["g*"]).p_value.tolist()
     assert np.mean(np.array(found) < 0.05) < 0.08
     assert np.mean(np.array(found) < 0.002) < 0.01
+
+
+def noise_p_values(draw, tables, **keys):
+    """Scan fifty columns of noise in each of some small tables."""
+    found = []
+    for rng in map(np.random.default_rng, range(tables)):
+        data = draw(rng)
+        data = data.join(pd.DataFrame(rng.normal(size=(len(data), 50))).add_prefix("g"))
+        keys |= {"outcome": "y", "treatment": "t", "candidates": "g*", "report": False}
+        found += tramscan.find_modifiers(data, **keys).scan.p_value.dropna().tolist()
+    return np.array(found)
+
+
+def test_hazards_with_a_coefficient_for_every_few_events():
+    def draw(rng):
+        site, t, followed = rng.integers(80, size=200), rng.integers(2, size=200), rng.random(200)
+        time = rng.exponential(0.5 * np.exp(-0.4 * t))
+        ended = {"y": np.minimum(time, followed), "died": time < followed}
+        return pd.DataFrame({"t": t, "site": site.astype(str), **ended})
+
+    assert np.mean(noise_p_values(draw, 30, event="died", covariates="site") < 0.05) < 0.08
+
+
+def test_a_small_case_control_sample_keeps_its_tail():
+    def draw(rng):
+        return NULL["weights by outcome"](400, rng)[0].rename(columns={"g": "b"})
+
+    found = noise_p_values(draw, 60, weights="weights", covariates=["a", "b"])
+    assert np.mean(found < 0.05) < 0.065
+    assert np.mean(found < 0.005) < 0.01
+
+
+def test_an_outcome_without_noise_gets_no_p_value():
+    data = trials.baseline(500).assign(y=lambda data: 0.1 * data.x1 + 0.3 * data.t)
+    keys = {"outcome": "y", "treatment": "t", "covariates": "x1", "candidates": "u"}
+    with pytest.raises(tramscan.FitError, match="exact function"):
+        tramscan.find_modifiers(data, effect="difference", **keys)
+
+
+@pytest.mark.parametrize("kind", trials.KINDS)
+def test_a_refit_stops_where_no_test_can_tell(kind, monkeypatch):
+    data = trials.trial(
+        kind, 30_000, own=lambda data: 0.4 * data.u + 0.1 * data.v**2 + 0.1 * data.x1**2
+    )
+    found = trials.scanned(data, kind, ["u", "v", "x1"])
+    assert (found.misfit_p < 1e-3).all()
+    monkeypatch.setattr("tramscan.fit.newton.REFIT_TOLERANCE", 1e-14)
+    exact = trials.scanned(data, kind, ["u", "v", "x1"])
+    np.testing.assert_allclose(found.stat, exact.stat[found.index], atol=0.01)

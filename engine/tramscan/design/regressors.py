@@ -63,8 +63,8 @@ def _segments(pieces: Sequence[Regressor]) -> tuple[Floats, Floats]:
 class Layout:
     """The arguments that `tramscan.kernels.tiles` and `tramscan.kernels.sparse` describe.
 
-    Unless it is `sparse`, every regressor is a column. Otherwise the kernel has `width` coefficients
-    of its own, which are linear in the model's.
+    Unless it is `sparse`, every regressor is a column. Otherwise the kernel has `width`
+    coefficients of its own, which are linear in the model's.
     """
 
     def __init__(
@@ -100,7 +100,8 @@ class Layout:
         for (by_level, *source), own in many.items():
             members, basis = [regressors[at] for at in own], None
             if by_level:
-                assert isinstance(column := members[0].feature, Column)
+                column = members[0].feature
+                assert isinstance(column, Column)
                 factors.append((*source, len(lookup)))
                 places = {r.level: self.width + at for at, r in enumerate(members)}
                 lookup += [places.get(level, 0) for level in range(-1, len(column.levels or ()))]

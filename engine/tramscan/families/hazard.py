@@ -10,7 +10,7 @@ from tramscan.binning.candidates import Coded, as_candidate, keys_of
 from tramscan.binning.grids import encode
 from tramscan.design.design import Design, Fitted
 from tramscan.design.family import Family, Measure, Outcome, Summary
-from tramscan.design.features import Sum, totals
+from tramscan.design.features import Product, Sum, totals
 from tramscan.design.information import Information
 from tramscan.errors import FitError
 from tramscan.kernels.families import DELAYED_HAZARD, HAZARD
@@ -214,10 +214,27 @@ class Hazard(Family):
     def _events(self) -> Steps[Floats]:
         return (yield from totals(_Interval(self.times[0]), self.size, self.event))[0]
 
+    def _staying(self) -> Steps[Floats]:
+        """Give the share of each interval's rest in which a row, but for its event, is at risk.
+
+        It is small where rows pass through in much less than an interval, as on a scale of age.
+        Squared, it vanishes there, as do the risk sets whose correction it scales.
+        """
+        exits, entries = (_Interval(time) for time in self.times)
+        unused, used = Sum(exits, self.times[0], -1.0), Sum(entries, self.times[1], -1.0)
+        (leaving, left, by_events), (entering, entered) = yield from together(
+            totals(exits, self.size, None, unused, Product(unused, self.event)),
+            totals(entries, self.size, None, used),
+        )
+        at_risk = np.cumsum((leaving - entering)[::-1])[::-1] - left + entered
+        at_risk = np.maximum(at_risk, _LEAST_SHARE)
+        return (at_risk / (at_risk + left - by_events)) ** 2
+
     def _counted(self, rows: Rows) -> Steps[tuple["Hazard", Floats]]:
         yield from rows.hold([self.event, *self.times])
         events = yield from self._events()
-        family = replace(self, open=events > 0, misses=1.0 - 1.0 / np.maximum(events, 1.0))
+        staying = (yield from self._staying()) if self.code == DELAYED_HAZARD else 1.0
+        family = replace(self, open=events > 0, misses=1.0 - staying / np.maximum(events, 1.0))
         yield from rows.hold(family.inputs)
         return family, events
 

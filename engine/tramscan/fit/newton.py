@@ -147,7 +147,7 @@ def _refined(fit: Fit, rows: Rows, tolerance: float) -> Steps[Fit]:
 
 
 def refit(start: Fitted, rows: Rows, *, far: bool = False) -> Steps[Fit]:
-    """Go to where no test could tell it from the optimum; from a sample's, if the start is `far`."""
+    """Climb until no test could tell the rest; from a sample's optimum, if the start is `far`."""
     yield from rows.hold(start.design.features)
     if far and (guide := (yield from _guide(start, rows))):
         start = Fitted(start.design, guide.parameters)

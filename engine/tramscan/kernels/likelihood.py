@@ -78,7 +78,7 @@ def _add_two_rows(
     count: int,
     sums: Floats,
 ) -> None:
-    """Add two rows of `work`, times the tile and the first `splines`, at `places` and just after."""
+    """Add two rows of `work`, times the tile and the first `splines`, from row `places` on."""
     scatter_columns(by_row, places, work[0], count, sums)
     scatter_columns(by_row, places, work[1], count, sums[1:])
     scatter_blocks(places, work, loaded[1][:splines], loaded[2], count, sums)

@@ -60,7 +60,9 @@ def add_to_rows(_typing: Any, targets: Any, rows: Any, source: Any, _at: Any, wi
 
     def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         lanes = width.literal_value
-        addend = builder.load(_vector_at(context, builder, source, *values[2:4], lanes), align=8)
+        addend = builder.load(
+            _vector_at(context, builder, source, values[2], values[3], lanes), align=8
+        )
         for target, row in zip(
             *(cgutils.unpack_tuple(builder, one) for one in values[:2]), strict=True
         ):

@@ -54,8 +54,8 @@ class NullModel:
             and design.family.robust
         ):
             raise FitError(
-                f"{design.name!r} is an exact function of its model's terms, so no residual is left "
-                "to scan. Remove the covariates that it was computed from."
+                f"{design.name!r} is an exact function of its model's terms, so no residual is "
+                "left to scan. Remove the covariates that it was computed from."
             )
         self.fitted, self.scanned = fit.fitted, scanned
         self.contrasts, self.clusters = scanned.contrasts, scanned.clusters
@@ -139,7 +139,7 @@ class NullModel:
         return source
 
     def products(self, found: Read, place: int) -> list[Regressor]:
-        """Give a candidate's products with the confounders, and its own terms if they are lacking."""
+        """Give a candidate's products with the confounders, and its own terms if it has none."""
         coded, design = found.block.coded[place], self.fitted.design
         terms = self.own_terms(coded, found.code_rows(place), 0.0)
         products = [r for pair in self.confounders.items() for r in crossed(*pair, terms)]

@@ -80,7 +80,7 @@ def called_for(sums: Sums, products: list[Regressor], copies: float) -> list[Reg
     wide = sums.matrices[OBSERVED].gram
     if not (products and np.isfinite(wide).all()):
         return []
-    gradient, new = sums.gradient[-len(wide) :], np.arange(len(wide) - len(products), len(wide))
+    gradient, new = sums.gradient[-len(wide) :], list(range(len(wide) - len(products), len(wide)))
     old = independent(wide, range(new[0]))
     cross, whole = wide[np.ix_(old, new)], wide[new, new]
     left = whole - np.einsum("ij,ij->j", cross, solve(wide[np.ix_(old, old)], cross))
