@@ -288,3 +288,17 @@ def test_short_spells_on_a_scale_of_age_give_the_hazard_ratio(years):
 
     found = [estimate(np.random.default_rng(seed)) for seed in range(30)]
     assert np.mean(found) == pytest.approx(0.7, abs=0.05)
+
+
+@pytest.mark.parametrize("site", ["a first site", "the last site"])
+def test_a_site_that_leaves_before_the_first_event_counts_for_nothing(site):
+    data = study("hazard")
+    early = data[:3].assign(clinic=site, y=data.y.min() / 2, event=0)
+    found, expected = (
+        cohorts.analyse("hazard", own, covariates=SITES, candidates=["u"]).coefficients.set_index(
+            "term"
+        )
+        for own in (pd.concat([data, early], ignore_index=True), data)
+    )
+    np.testing.assert_allclose(found.estimate.iloc[0], expected.estimate.iloc[0], rtol=1e-6)
+    assert found.hazard_ratio.filter(like="clinic").isna().sum() == (1 if "last" in site else 14)

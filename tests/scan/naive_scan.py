@@ -71,13 +71,14 @@ def table_of(rows, bins, *, robust=False, unordered=False):
             squares = max(squares, expected.sum() * min(3 * math.sqrt(distrust / count), 1))
             squares *= 1 + 2 * max(uneven - shared, 0) / max(count - uneven, count / 2)
             variances[own] = (excess * centered**2)[own] * expected * squares / expected.sum()
-            if uneven - shared > 0.25:
-                seen = sum(
-                    np.sum((excess * r**2)[cell])
-                    * np.average(centered[cell] ** 2, weights=(a * w)[cell])
-                    for cell in (own & (arm == one) for one in np.unique(arm[own]))
-                )
-                variances[own] *= max(seen / variances[own].sum(), 1)
+            cells = [(arm == one, own & (arm == one)) for one in np.unique(arm[own])]
+            spreads = [
+                np.average((excess * centered**2)[cell], weights=(a * w)[cell]) for _, cell in cells
+            ]
+            usual = [np.mean(r[whole] ** 2) * cell.sum() for whole, cell in cells]
+            gain = squares * np.average(spreads, weights=usual) / variances[own].sum() - 1
+            error = 2 * max(uneven - shared, 0)
+            variances[own] *= 1 + max(gain, 0) * error / (error + count / 100)
         information = np.sum((w * centered**2)[own]) * o[own].sum() / w[own].sum()
         spread = np.sum((a * w * centered**2)[own])
         score = r[own] @ centered[own]

@@ -77,6 +77,12 @@ def estimate_coefficients(analysis: Analysis) -> Steps[Coefficients]:
             terms,
             found.influence,
         )
+    # If a level with information has no coefficient, it stands in for a reference that has none.
+    information = np.diag(fit.solver.information.gram)[-1 - len(design.regressors) :]
+    aliased = (design.regressors[place - 1] for place in fit.solver.aliased if information[place])
+    adrift = {
+        r.parent for r in aliased if r.level >= 0 and analysis.fitted_here and r.role == "term"
+    }
     rows: dict[str, Row] = {name: {"status": "no contrast: a level has no rows"} for name in stored}
     for place, term, value, error, robust, half_width in zip(
         places, terms, *(one.tolist() for one in found[:4]), strict=True
@@ -88,7 +94,7 @@ def estimate_coefficients(analysis: Analysis) -> Steps[Coefficients]:
             "status": "ok" if robust >= 0.0 else "too few clusters",
         }
         rows[term] |= family.measure.with_interval(family.sign * value, half_width)
-        if place in infinite:
+        if place in infinite or design.regressors[place - 1].parent in adrift:
             rows[term] = {"status": "no finite estimate: separation"}
     if (
         family.robust

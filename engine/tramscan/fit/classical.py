@@ -1,7 +1,7 @@
 """The classical fit: one outcome with linear shifts only, by maximum likelihood."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -117,7 +117,12 @@ def fit_design(
             f"The treatment {listing(lost)} is collinear with the covariates, so its effect "
             "cannot be told from theirs. Remove the covariates that determine it."
         )
-    if strict and (lost := [r.name for r in aliased if r.role == "term"]):
+    unexplained = Counter(r.parent for r in aliased if r.level >= 0) - _levels_never_at_risk(fit)
+    if strict and (
+        lost := [
+            r.name for r in aliased if r.role == "term" and (r.level < 0 or r.parent in unexplained)
+        ]
+    ):
         raise FitError(
             f"{listing(lost)}: collinear with the covariates listed earlier. "
             "Remove one of each collinear set from `covariates`."
@@ -130,6 +135,23 @@ def fit_design(
         )
     _require_finite_effect(fit)
     return fit
+
+
+def _levels_never_at_risk(fit: Fit) -> Counter[str]:
+    """Count each factor's levels whose rows have no information, such as those that all leave
+    before the first event. Each costs a coefficient, but that is no fault of the model."""
+    regressors = fit.fitted.design.regressors
+    total, *own = np.diag(fit.solver.information.gram)[-1 - len(regressors) :].tolist()
+    levels = defaultdict(list)
+    for r, information in zip(regressors, own, strict=True):
+        if r.level >= 0 and r.role == "term":
+            levels[r.parent].append(information)
+    return Counter(
+        name
+        for name, parts in levels.items()
+        for part in (*parts, total - sum(parts))
+        if part <= 1e-12 * total
+    )
 
 
 def _require_finite_effect(fit: Fit) -> None:

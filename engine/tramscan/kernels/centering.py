@@ -34,7 +34,7 @@ ROWS, SCORE, INFORMATION, VARIANCE, SPREAD, POPULATION, SQUARES, SUMMED = range(
 DISPERSION, EXCESS, UNIT, SKEWNESS, KURTOSIS, ARM_ROWS, ARM_SQUARES, ARM_VARIANCE, ARM_FACTS = (
     range(9)
 )
-_NOTABLE_ERROR = 0.5
+_CHANCE_ROWS = 100.0  # In a bin of this many, an `error` of one moves `V` half of the way.
 _FAR_FROM_NORMAL = 0.3  # The excess kurtosis of a level's sum.
 
 
@@ -192,7 +192,7 @@ def center_strata(
         )
         squares = max(squares, expected * min(3.0 * math.sqrt(kurtosis / total[N]), 1.0))
         squares *= 1.0 + error[0] / max(total[N] - error[1], 0.5 * total[N])
-        seen = 0.0
+        usual = spreads = 0.0
         for arm in range(arms):
             w, wz = cell[1, arm, W], cell[1, arm, WZ]
             spread = max(cell[1, arm, WZZ] - 2.0 * m * wz + m * m * w, 0.0)
@@ -201,12 +201,16 @@ def center_strata(
             effect[stratum, VARIANCE] += variance
             size = math.copysign(math.sqrt(spread / max(w, 1e-300)), wz - m * w)
             draws[stratum, arm, 0], draws[stratum, arm, 1] = size * facts[arm, UNIT], variance
-            seen += facts[arm, EXCESS] * cell[0, arm, RR] * size * size
-        # If the rows that set `m` fell in one arm, `V` misses the large scores in the other.
-        if error[0] > _NOTABLE_ERROR and seen > effect[stratum, VARIANCE] > 0.0:
+            by_rows = cell[0, arm, N] * facts[arm, ARM_SQUARES] / max(facts[arm, ARM_ROWS], 1.0)
+            usual, spreads = usual + by_rows, spreads + by_rows * facts[arm, EXCESS] * size * size
+        # If the rows that set `m` fell in one arm by chance, `V` misses the other's large scores.
+        # So move it up to what the arms' rows suggest, as far as chance could have misled it.
+        gain = squares * spreads / usual / effect[stratum, VARIANCE] - 1.0
+        if 0.0 < gain < math.inf:
+            gain = 1.0 + gain * error[0] / (error[0] + total[N] / _CHANCE_ROWS)
+            effect[stratum, VARIANCE] *= gain
             for arm in range(arms):
-                draws[stratum, arm, 1] *= seen / effect[stratum, VARIANCE]
-            effect[stratum, VARIANCE] = seen
+                draws[stratum, arm, 1] *= gain
     return effect, own, centers, draws
 
 
