@@ -11,6 +11,7 @@ from tramscan.binning.candidates import Candidate
 from tramscan.binning.grids import aligned_zeros
 from tramscan.kernels import cells as kernels
 from tramscan.kernels.keys import MISSING
+from tramscan.kernels.layouts import CURVE
 from tramscan.passes.features import Feature, Floats, Integers
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Gathering, Reduction, State, Steps
@@ -26,7 +27,7 @@ _NO_SCORES = np.empty(0)
 
 def bin_count(rows: int) -> int:
     """With this many bins, a few percent of the rows lie in those that could hold the maximum."""
-    return min(int(12 * math.sqrt(rows)), _MOST_BINS)
+    return min(int(6 * math.sqrt(rows)), _MOST_BINS)
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Binning:
 def lay_out(candidate: Candidate, rows: Rows) -> Steps[Binning]:
     """Choose the first bins; a single one where the table is small enough to sort."""
     if rows.count <= SORTED_ROWS:
-        return Binning(candidate, np.zeros(4), _NO_TABLE, 1)
+        return Binning(candidate, np.zeros(CURVE), _NO_TABLE, 1)
     floating = not candidate.exact
     if levels := len(candidate.levels or ()):
         keys, bins = np.arange(levels, dtype=np.float64).view(np.int64), 2 * levels

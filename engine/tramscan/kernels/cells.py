@@ -17,6 +17,7 @@ from tramscan.kernels.vectors import add_lanes, add_score, prefetch, raise_pair
 SCORE, SIZE, COUNT = range(3)
 SUMS = 4
 _TILE = 1024
+_FEW_TIES = 2
 _LAYOUT = (reads(int64), boolean, reads(float64), reads(int64, 2), int64)
 _CELLS = (reads(int64), reads(int64), reads(float64, 2))
 
@@ -201,6 +202,23 @@ def merge_cells(
     return out_low[: last + 1], out_high[: last + 1], out[: last + 1]
 
 
+@helper()
+def _walk_one(
+    bits: Integers, floating: bool, scores: Floats, key: int, mean: float, walk: Floats
+) -> None:
+    """Keep one walk in registers, where a common value's rows wait least for each other."""
+    position, top, bottom, steps = walk[0], walk[1], walk[2], np.empty(_TILE)
+    for start in range(0, bits.size, _TILE):
+        tile, own = bits[start : start + _TILE], scores[start:]
+        for i in range(tile.size):
+            step = own[i] - mean
+            steps[i] = step if key_of(tile[i], floating) == key else 0.0
+        for i in range(tile.size):
+            position += steps[i]
+            top, bottom = max(top, position), min(bottom, position)
+    walk[0], walk[1], walk[2] = position, top, bottom
+
+
 @kernel(*_LAYOUT, reads(float64), reads(int32), reads(int64), float64, writes(float64, 2))
 def walk_ties(
     bits: Integers,
@@ -219,6 +237,10 @@ def walk_ties(
     `slots` gives each bin's row of `walks`, or the number of values where it has none of them;
     it is negative where a bin holds other values too.
     """
+    if values.size <= _FEW_TIES:
+        for walk in range(values.size):
+            _walk_one(bits, floating, scores, values[walk], mean, walks[walk])
+        return
     codes, rows = np.empty(_TILE, np.uint32), np.empty(_TILE + 1, np.uint64)
     for start in range(0, bits.size, _TILE):
         tile, own = bits[start : start + _TILE], scores[start:]

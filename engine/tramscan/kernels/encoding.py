@@ -21,7 +21,7 @@ from tramscan.kernels.grids import (
     quantile_ranks,
 )
 from tramscan.kernels.keys import MISSING, bits_of, count_below, distance, key_of
-from tramscan.kernels.layouts import lay_out, locate
+from tramscan.kernels.layouts import CURVE, lay_out, locate
 from tramscan.kernels.vectors import count_ones, high_bits, pointer, prefetch
 
 Memo = NDArray[np.uint16]
@@ -135,7 +135,7 @@ def _count(segments: Integers, floating: bool, memo: Memo) -> tuple[Integers, In
     codes, buffer, lowest = np.empty(_TILE, np.uint32), np.empty(_TILE, np.int64), sample[0]
     narrow = not floating and distance(lowest, sample[-1]) < wanted and abs(lowest) < 2**62
     if narrow:
-        curve, table, bins = np.zeros(4), np.empty((0, 4), np.int64), sample[-1] - lowest + 11
+        curve, table, bins = np.zeros(CURVE), np.empty((0, 4), np.int64), sample[-1] - lowest + 11
         lowest -= 5
     else:
         curve, table, bins = lay_out(sample, floating, wanted)

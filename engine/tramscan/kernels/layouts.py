@@ -15,6 +15,7 @@ from tramscan.kernels.elementary import as_float
 from tramscan.kernels.keys import MISSING, bits_of, distance, key_of
 
 DROPPED_BITS = 12  # Of a curve's rise, so that a float holds the rest exactly.
+CURVE = 5
 _TABLE_BITS = 13
 _SPARE_BINS = 65_000
 
@@ -27,6 +28,21 @@ def _bend(value: float, center: float, knee: float) -> float:
     return math.copysign(as_float(np.int64(np.uint64(rise) >> np.uint64(DROPPED_BITS))), offset)
 
 
+@helper(inline=True)
+def _as_number(whole: int) -> float:
+    """Convert any integer by its two halves, which vectorises."""
+    high = as_float(np.int64(np.uint64(whole ^ MISSING) >> np.uint64(32))) - 2.0**31
+    return high * 2.0**32 + as_float(whole & 0xFFFFFFFF)
+
+
+@helper(inline=True)
+def _place(value: float, curve: tuple[float, ...], bins: int) -> float:
+    """A curve is its center, knee, scale and offset, and a gap that leaves the center a bin."""
+    center, knee, scale, offset, gap = curve
+    side = 0.0 if value == center else math.copysign(gap, value - center)
+    return min(max(_bend(value, center, knee) * scale + (offset + side), 0.0), bins - 1.0)
+
+
 @helper()
 def _fit_curve(keys: Integers, floating: bool, bins: int) -> tuple[Floats, int]:
     """Fit a curve to sorted keys; give it and its bins, or no bins if none fits."""
@@ -36,7 +52,10 @@ def _fit_curve(keys: Integers, floating: bool, bins: int) -> tuple[Floats, int]:
         bits = bits_of(keys[i], floating)
         values[i] = np.int64(bits).view(np.float64) if floating else np.float64(bits)
     low, high = values[trim], values[size - 1 - trim]
-    curve, best = np.zeros(4), min(max(_SPARE_BINS / bins, 2.5), 6.0)  # The most crowding allowed.
+    curve, best = (
+        np.zeros(CURVE),
+        min(max(_SPARE_BINS / bins, 2.5), 6.0),
+    )  # The most crowding allowed.
     for shape in range(4):
         center = values[size // 2] if shape < 2 else low if shape == 2 else high
         knee = (high - low) * (2.0 if shape == 1 else 0.1)
@@ -57,10 +76,14 @@ def _fit_curve(keys: Integers, floating: bool, bins: int) -> tuple[Floats, int]:
         crowding = 2.0 * pairs * bins / (size * size)
         if crowding < best:
             best, scale = crowding, max(crowding, 1.0) * bins / span
-            curve[0], curve[1], curve[2], curve[3] = center, knee, scale, 1.5 - first * scale
+            piled = 0
+            for value in values:
+                piled += value == center
+            curve[0], curve[1], curve[2], curve[4] = center, knee, scale, 20 * piled > size + 20
+            curve[3] = 1.5 - first * scale + curve[4]
         if best < 1.5:
             break
-    return curve, int(max(best, 1.0) * bins) + 3 if curve[2] else 0
+    return curve, int(max(best, 1.0) * bins) + 5 if curve[2] else 0
 
 
 @helper()
@@ -113,15 +136,13 @@ def locate(
 ) -> None:
     """Fill `codes` with a tile's bins."""
     if table.size == 0:
-        center, knee, scale, offset = curve[0], curve[1], curve[2], curve[3]
+        own = curve[0], curve[1], curve[2], curve[3], curve[4]
         for i in range(bits.size if floating else 0):
             value = np.int64(bits[i]).view(np.float64)
-            place = min(max(_bend(value, center, knee) * scale + offset, 0.0), bins - 1.0)
+            place = _place(value, own, bins)
             codes[i] = np.int32(place if value == value else np.float64(bins))
         for i in range(0 if floating else bits.size):
-            place = min(
-                max(_bend(np.float64(bits[i]), center, knee) * scale + offset, 0.0), bins - 1.0
-            )
+            place = _place(_as_number(bits[i]), own, bins)
             codes[i] = np.int32(np.float64(bins) if bits[i] == MISSING else place)
         return
     keys = np.empty(bits.size, np.int64)
