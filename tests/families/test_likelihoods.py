@@ -59,6 +59,8 @@ def regressors_of(data):
         ("u", np.linspace(-2, 2, 11), t),
     ):
         for r in pieces(name, Column(name), knots, 0.05, "curve"):
+            if times is None:  # As in a null model, where a candidate may be infinite.
+                r = replace(r, low=max(r.low, knots[0]), high=min(r.high, knots[-1]))
             own = (data[name].clip(r.low, r.high) - r.center) * r.scale
             pairs[replace(r, times=times)] = own * data.t if times else own
     return {regressor: column.fillna(0).to_numpy(float) for regressor, column in pairs.items()}
@@ -102,6 +104,7 @@ class Case:
 def make_case(family, rows=tiles.TILE + 19):
     data, rng = cohorts.family_cohort(family, rows), np.random.default_rng(rows)
     data["gappy"], data["offset"] = data.u.mask(data.v > 1), 0.3 * data.v
+    data.loc[[3, 4], "gappy"] = np.inf, -np.inf
     data["clinic"], data["ward"] = (
         (data.hospital % 16).mask(data.v < -1.5),
         rng.integers(0, 15, rows),

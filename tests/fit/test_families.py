@@ -302,3 +302,11 @@ def test_a_site_that_leaves_before_the_first_event_counts_for_nothing(site):
     )
     np.testing.assert_allclose(found.estimate.iloc[0], expected.estimate.iloc[0], rtol=1e-6)
     assert found.hazard_ratio.filter(like="clinic").isna().sum() == (1 if "last" in site else 14)
+
+
+def test_tied_times_do_not_turn_separation_into_collinearity():
+    data = cohorts.family_cohort("hazard", 600)
+    data["y"], data["spared"] = np.ceil(4 * data.y), 1.0 * (data.v < 1)
+    data["event"] *= data.spared.astype(int)
+    found = cohorts.analyse("hazard", data, covariates=["spared"], candidates=["u"]).coefficients
+    assert found.status.tolist() == ["ok", "no finite estimate: separation"]

@@ -126,13 +126,15 @@ def test_an_outcome_without_noise_gets_no_p_value():
         tramscan.find_modifiers(data, effect="difference", **keys)
 
 
+@pytest.mark.parametrize("keys", [{}, {"weights": "weight"}])
 @pytest.mark.parametrize("kind", trials.KINDS)
-def test_a_refit_stops_where_no_test_can_tell(kind, monkeypatch):
-    data = trials.trial(
-        kind, 30_000, own=lambda data: 0.4 * data.u + 0.1 * data.v**2 + 0.1 * data.x1**2
-    )
-    found = trials.scanned(data, kind, ["u", "v", "x1"])
+def test_a_refit_stops_where_no_test_can_tell(kind, keys, monkeypatch):
+    def own(data):
+        return 0.4 * data.u + 0.1 * data.v**2 + 0.1 * data.x1**2 + 2.0 * (data.u > 2.6)
+
+    data = trials.trial(kind, 20_000, own=own).assign(carrier=lambda data: data.u > 2.6)
+    found = trials.scanned(data, kind, ["u", "v", "x1", "carrier"], **keys)
     assert (found.misfit_p < 1e-3).all()
     monkeypatch.setattr("tramscan.fit.newton.REFIT_TOLERANCE", 1e-14)
-    exact = trials.scanned(data, kind, ["u", "v", "x1"])
+    exact = trials.scanned(data, kind, list(found.index), **keys)
     np.testing.assert_allclose(found.stat, exact.stat[found.index], atol=0.01)

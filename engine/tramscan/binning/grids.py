@@ -1,6 +1,5 @@
 """Candidates to their grids and codes: from one reading where a column fits, or else streamed."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +7,8 @@ import pyarrow as pa
 
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.kernels import grids
-from tramscan.passes.features import Column, Floats
+from tramscan.kernels.memory import address_of
+from tramscan.passes.features import Column
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Gathering, State, Steps, over_rows, together
 from tramscan.storage import arrays
@@ -69,18 +69,6 @@ def _decoded_once(candidates: Sequence[Candidate], rows: Rows, bins: int) -> Ste
     found = [Coded(one, grid[at, : sizes[at]], knots[at]) for at, one in enumerate(candidates)]
     rows.held.update(zip(found, codes, strict=True))
     return found
-
-
-def address_of(array: np.ndarray) -> int:
-    """Give where a contiguous array starts. The caller keeps it alive while a kernel reads it."""
-    return array.__array_interface__["data"][0]
-
-
-def aligned_zeros(*shape: int) -> Floats:
-    """Give zeros that start on a cache line, so that no vector of a kernel straddles two."""
-    memory = np.zeros((size := math.prod(shape)) + 8)
-    first = -address_of(memory) % 64 // 8 if size else 0
-    return memory[first : first + size].reshape(shape)
 
 
 def _streamed(candidate: Candidate, rows: Rows, bins: int) -> Steps[Coded]:

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tramscan.binning.candidates import Candidate
-from tramscan.binning.grids import aligned_zeros
 from tramscan.kernels import cells as kernels
 from tramscan.kernels.keys import MISSING
 from tramscan.kernels.layouts import CURVE
+from tramscan.kernels.memory import aligned_zeros
 from tramscan.passes.features import Feature, Floats, Integers
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Gathering, Reduction, State, Steps

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tramscan.binning.grids import aligned_zeros
 from tramscan.design.family import NO_VALUES, Family
 from tramscan.design.information import Information
 from tramscan.design.regressors import Layout, Regressor
 from tramscan.kernels import tiles
-from tramscan.kernels.sparse import LANES
+from tramscan.kernels.memory import aligned_zeros
+from tramscan.kernels.sparse import VECTOR
 from tramscan.passes.features import Feature, Floats
 from tramscan.passes.steps import State, Steps, Summing, over_rows
 from tramscan.storage.chunks import Chunk
@@ -187,7 +187,7 @@ class _Likelihood(Summing):
         size = family.size * family.banded
         width = self.design.layout.width + family.size - size
         diagonals = family.diagonals if tiles.OUTER in self.kinds else 2
-        padded = -(-width // LANES) * LANES
+        padded = -(-width // VECTOR) * VECTOR
         matrices = (size, diagonals), (size, padded), (width, padded)
         return [
             np.zeros(tiles.TOTALS),

@@ -86,7 +86,6 @@ class Family(ABC):
 
     measure: ClassVar[Measure]
     kind: ClassVar[str] = "continuous"  # What results call an outcome that has no levels.
-    by_order: ClassVar[bool] = False  # It uses the order of the outcome's values, not their size.
     kernel: ClassVar[Callable[..., None]] = staticmethod(likelihood)
     robust: ClassVar[bool] = False  # Its information is no model of the variance of its scores.
     banded: ClassVar[bool] = True  # The kernel keeps the baseline in a band, and factors by level.

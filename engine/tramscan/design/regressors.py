@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tramscan.binning.grids import address_of
 from tramscan.kernels import tiles
+from tramscan.kernels.memory import address_of
 from tramscan.kernels.sparse import ENDS_AT_ONCE
 from tramscan.passes.features import Column, Feature, Floats
 from tramscan.storage.chunks import Chunk

@@ -10,6 +10,11 @@ from tramscan.families.squares import Squares
 _BY_EFFECT: dict[str, type[Family]] = {"hazard_ratio": Hazard, "ratio": Rate, "difference": Squares}
 
 
+def takes_amounts(effect: str) -> bool:
+    """Say whether a measure needs the size of the outcome's values, and not just their order."""
+    return effect in _BY_EFFECT
+
+
 def family_of(outcome: Outcome, *, classic: bool = False) -> type[Family]:
     """Give the family for an outcome; if `classic`, the one that tramdag would fit."""
     if outcome.effect in _BY_EFFECT:

@@ -34,7 +34,6 @@ class CumulativeLogit(Family):
     """
 
     measure, code, curvature = ODDS_RATIO, CUMULATIVE_LOGIT, 0.3
-    by_order = True
 
     lower: Feature
     ends: Flags

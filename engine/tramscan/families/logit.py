@@ -28,7 +28,6 @@ class Logit(Family):
     """`P(Y = 1) = expit(shift)`."""
 
     measure, code, other_scale, curvature = ODDS_RATIO, LOGIT, "difference", 0.4
-    by_order = True
 
     def __init__(self, events: Feature, sign: float = 1.0) -> None:
         self.inputs, self.sign = (events,), sign

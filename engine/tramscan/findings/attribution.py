@@ -185,8 +185,10 @@ def _stands_in(
     analysis: Analysis, model: NullModel, ranking: Ranking, rival: int, leader: int
 ) -> bool:
     """Say whether a rival's modification leaves nothing of the leader's."""
+    # Terms take at most their own deviate from another test's. A chi-square gives theirs; three
+    # readings can each miss a part of it, hence the margins.
     weaker, stronger = np.sqrt(-2.0 * ranking.log_p[[rival, leader]])
-    if stronger > 1.5 * weaker + 6.0:  # It cannot take away much more evidence than it has itself.
+    if stronger > 1.5 * max(weaker, math.sqrt(ranking.readings[rival, read.STAT])) + 6.0:
         return False
     wider = _with_modification(analysis, model, ranking, rival)
     return not _rescanned(analysis, wider, ranking, [leader])[0] < math.log(ranking.alpha)

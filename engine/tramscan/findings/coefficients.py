@@ -7,7 +7,7 @@ import numpy as np
 from tramscan.findings.analysis import Analysis
 from tramscan.findings.arms import FEW_AMOUNTS, has_few_amounts
 from tramscan.findings.ranking import Row
-from tramscan.fit.newton import Fit
+from tramscan.fit.newton import NO_SHARE, Fit
 from tramscan.fit.uncertainty import Influence, estimate, unbounded
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.model.structure import is_plain
@@ -78,8 +78,8 @@ def estimate_coefficients(analysis: Analysis) -> Steps[Coefficients]:
             found.influence,
         )
     # If a level with information has no coefficient, it stands in for a reference that has none.
-    information = np.diag(fit.solver.information.gram)[-1 - len(design.regressors) :]
-    aliased = (design.regressors[place - 1] for place in fit.solver.aliased if information[place])
+    shares = fit.shares()
+    aliased = (design.regressors[at - 1] for at in fit.solver.aliased if shares[at] > NO_SHARE)
     adrift = {
         r.parent for r in aliased if r.level >= 0 and analysis.fitted_here and r.role == "term"
     }

@@ -14,7 +14,7 @@ from tramscan.design.regressors import Regressor
 from tramscan.design.splines import indicators, line
 from tramscan.errors import FitError, InputError, listing
 from tramscan.fit.census import Range
-from tramscan.fit.newton import Fit, maximise
+from tramscan.fit.newton import NO_SHARE, Fit, maximise
 from tramscan.fit.uncertainty import unbounded
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.model.parameters import Convergence
@@ -141,16 +141,15 @@ def _levels_never_at_risk(fit: Fit) -> Counter[str]:
     """Count each factor's levels whose rows have no information, such as those that all leave
     before the first event. Each costs a coefficient, but that is no fault of the model."""
     regressors = fit.fitted.design.regressors
-    total, *own = np.diag(fit.solver.information.gram)[-1 - len(regressors) :].tolist()
     levels = defaultdict(list)
-    for r, information in zip(regressors, own, strict=True):
+    for r, share in zip(regressors, fit.shares()[1:].tolist(), strict=True):
         if r.level >= 0 and r.role == "term":
-            levels[r.parent].append(information)
+            levels[r.parent].append(share)
     return Counter(
         name
-        for name, parts in levels.items()
-        for part in (*parts, total - sum(parts))
-        if part <= 1e-12 * total
+        for name, own in levels.items()
+        for share in (*own, 1.0 - sum(own))
+        if share <= NO_SHARE
     )
 
 

@@ -2,7 +2,7 @@
 
 On a long table it starts from a sample's optimum, and for as long as the sample's Hessian steers
 well, the passes over all rows sum only the gradient. A refit starts from a smaller model's optimum
-and takes no sample, so where it stops does not depend on the order of the rows.
+instead. Where it stops then does not depend on the order of the rows, so it may stop earlier.
 """
 
 import math
@@ -23,10 +23,13 @@ TOLERANCE, REFIT_TOLERANCE = 1e-9, 3e-4
 _GUIDED_TOLERANCE = 1e-5  # A last pass with the exact Hessian squares that.
 _ERRORS_LEFT = 0.25  # In standard errors of all parameters together; a test feels a part of it.
 MOST_PASSES = 150
+NO_SHARE = 1e-12  # Of the information, up to rounding.
 _LONGEST_STEP = 10.0
 _SPENT = 1e-10  # A gain in the log-likelihood that no estimate could notice.
 _SAMPLED_FROM = 131_072
 _SLOW_RATE = 0.3
+_AT_REST = 1e-3  # Under separation, a coefficient moves by about one in each step.
+_SHIFTS, _LARGEST = range(2)
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,11 @@ class Fit:
     converged: bool
     stalled: bool
     iterations: int
+
+    def shares(self) -> Floats:
+        """Give each coefficient's own information over the constant's."""
+        own = np.diag(self.solver.information.gram)[-self.fitted.coefficients.size :]
+        return own / max(own[0], 1e-300)
 
 
 class _Guide(NamedTuple):
@@ -67,41 +75,52 @@ def _solver(fitted: Fitted, sums: Sums, earlier: Solver | None, factor: float = 
     return design.family.solver(information, design.order(), earlier.free if earlier else None)
 
 
-def climb(start: Fitted, tolerance: float, guide: _Guide | None, most_passes: int) -> Steps[Fit]:
-    """Climb until the error left in the shifts is below `tolerance`, in the family's units."""
+def climb(
+    start: Fitted,
+    tolerance: float,
+    guide: _Guide | None,
+    most_passes: int,
+    earlier: Solver | None = None,
+) -> Steps[Fit]:
+    """Climb until the error left in the shifts is below `tolerance`, in the family's units.
+
+    A step has two `sizes`: that of the shifts, and that of the coefficient that moves most, since
+    rare levels and outliers hardly move the mean shift. `rates` are the shares of them that the
+    step will leave. An `earlier` fit of the same regressors says which are collinear.
+    """
     design, family = start.design, start.design.family
     fitted = Fitted(design, guide.parameters) if guide else start
     sums = yield from _evaluate(fitted, [] if guide else [OBSERVED])
     if not math.isfinite(sums.log_likelihood) and guide:
         return (yield from climb(start, tolerance, None, most_passes))
-    solver = guide.solver if guide else _solver(fitted, sums, None)
+    solver = guide.solver if guide else _solver(fitted, sums, earlier)
     passes, iterations, converged, stalled = 1, 0, False, False
     sizes, fresh = np.full(2, math.inf), not guide
     while math.isfinite(sums.log_likelihood):
         step, observed = solver.step(sums.gradient, fitted.parameters), max(sums.observed, 1e-300)
         gain, iterations, before = float(sums.gradient @ step), iterations + 1, sizes
-        # Rare levels and outliers hardly move the mean shift, so look at each coefficient too.
         sizes = np.array([math.sqrt(abs(gain) / observed), np.abs(step[family.size :]).max()])
         sizes /= family.unit
         error = math.sqrt(sums.squares) / observed / family.unit
         allowed = np.array([min(tolerance, _ERRORS_LEFT * error), 100.0 * tolerance])
         if guide:
-            rates = np.full(2, max(guide.rate, sizes[0] / before[0]))
+            rates = np.full(2, max(guide.rate, sizes[_SHIFTS] / before[_SHIFTS]))
         elif fresh:  # Newton's error is of the second order.
             rates = family.curvature * sizes
         else:  # An older Hessian errs twice as much as it did on average over the last step.
             rates = 2.0 * sizes / np.maximum(before, 1e-300)
-        # A step that gains most of the log-likelihood also leaves the other sums far behind.
-        rates = rates.clip(float(abs(gain) > abs(sums.log_likelihood)), 1.0)
+        # A step that gains much of the log-likelihood also leaves the other sums far behind.
+        rates = rates.clip(float(abs(gain) > 0.1 * abs(sums.log_likelihood)), 1.0)
         spent = abs(gain) < _SPENT * family.dispersion
-        converged = bool((sizes * rates < allowed).all() or (spent and sizes[1] < 1e-3))
+        converged = bool((sizes * rates < allowed).all() or (spent and sizes[_LARGEST] < _AT_REST))
         stalled = spent and not converged
         if converged or stalled:
             fitted = Fitted(design, fitted.parameters + step * converged)
             break
-        lasting = sizes * rates**2 > 2.0 * allowed  # After one more step by this Hessian.
-        exact = rates[0] > _SLOW_RATE if guide else lasting[0] or (lasting[1] and not fresh)
-        length, trial = min(1.0, _LONGEST_STEP / sizes[0]), None
+        too_slow = sizes * rates**2 > 2.0 * allowed  # One more step by this Hessian would not do.
+        exact = too_slow[_SHIFTS] or (too_slow[_LARGEST] and not fresh)
+        exact = rates[_SHIFTS] > _SLOW_RATE if guide else exact
+        length, trial = min(1.0, _LONGEST_STEP / sizes[_SHIFTS]), None
         while passes < most_passes and trial is None and length > 1e-12:
             moved, passes = Fitted(design, fitted.parameters + length * step), passes + 1
             trial = yield from _evaluate(moved, [OBSERVED] if exact else [])
@@ -143,7 +162,7 @@ def _refined(fit: Fit, rows: Rows, tolerance: float) -> Steps[Fit]:
         return fit
     yield from rows.hold(family.inputs)
     start = Fitted(replace(design, family=family), fit.fitted.parameters)
-    return (yield from climb(start, tolerance, None, MOST_PASSES))
+    return (yield from climb(start, tolerance, None, MOST_PASSES, fit.solver))
 
 
 def refit(start: Fitted, rows: Rows, *, far: bool = False) -> Steps[Fit]:

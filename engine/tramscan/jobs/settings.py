@@ -7,7 +7,7 @@ from tramscan.binning.cohort import Cohort
 from tramscan.binning.groupings import find_groups
 from tramscan.design.family import Outcome
 from tramscan.errors import FitError, InputError, TramscanError, listing
-from tramscan.families.choice import family_of
+from tramscan.families.choice import family_of, takes_amounts
 from tramscan.findings.analysis import Question, Setting
 from tramscan.fit.census import Complete, Range, check_outcome, node_columns, range_of, weight_scale
 from tramscan.jobs.piles import find_pile, is_missing_code
@@ -72,7 +72,7 @@ class Census:
         found: list[Any] = list(passes.attempt(work, row_bytes=8))
         self.ranges: dict[Column, Range | TramscanError] = dict(zip(columns, found, strict=False))
         self.faults = dict(zip(self.columns, found[len(columns) :], strict=True))
-        ranked = {outcome.column for outcome in outcomes if family_of(outcome).by_order}
+        ranked = {outcome.column for outcome in outcomes if not takes_amounts(outcome.effect)}
         for column, known in self.ranges.items():
             if isinstance(known, Range) and column not in ranked:
                 size = max(-known.low, known.high, 0.0)  # Zero without values.

@@ -31,6 +31,7 @@ from tramscan.scan.tables import ROW_BYTES
 Value = TypeVar("Value")
 _OUTCOMES_AT_ONCE = 16
 _FIT_PASSES = 6
+_SPLINE_WIDTH = 34  # The coefficients that a kernel may come to need for a numeric covariate.
 
 
 class Study:
@@ -98,7 +99,9 @@ class Study:
     ) -> dict[str, Value]:
         """Run a computation for each outcome, sharing their passes."""
         passes, question = setting.cohort.passes, self.question
-        width = 150 + sum(len(column.levels or "1") for column in question.covariates)
+        width = 150 + sum(
+            len(column.levels or ()) or _SPLINE_WIDTH for column in question.covariates
+        )
         shared = [question.treatment, *question.covariates]
         with passes.stage(stage, _FIT_PASSES * len(work)):
             results = passes.attempt(

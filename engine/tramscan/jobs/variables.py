@@ -10,7 +10,7 @@ from tramscan import limits
 from tramscan.binning.candidates import Candidate
 from tramscan.design.family import Outcome
 from tramscan.errors import InputError, TramscanError, listing
-from tramscan.families.choice import family_of
+from tramscan.families.choice import takes_amounts
 from tramscan.families.nodes import outcome_of
 from tramscan.jobs.plan import Plan
 from tramscan.passes.driver import Passes
@@ -193,7 +193,7 @@ def _outcome(passes: Passes, plan: Plan, name: str) -> Steps[Outcome]:
 def _outcome_levels(passes: Passes, plan: Plan, name: str) -> Steps[tuple[str, ...] | None]:
     """An amount has none, unless it is 0 or 1, or a pair of labels."""
     kind, source = plan.job.kind_of(name), passes.source
-    amounts = not family_of(Outcome(Column(name), plan.job.effect_of(name))).by_order
+    amounts = takes_amounts(plan.job.effect_of(name))
     text = column_kind(source.type(name)) == "text"
     levels = plan.job.levels.get(name) or source.declared_levels(name)
     if name in plan.categorical and len(levels or ()) > 2:

@@ -51,7 +51,7 @@ def bins_of(
 
 @kernel(reads(float64), int64)
 def inner_keys(curve: Floats, bins: int) -> Integers:
-    """Invert a curve for floats: give two keys that should lie inside each bin."""
+    """Invert a curve without a gap, for floats: give two keys that should lie inside each bin."""
     keys = np.empty((2, bins), np.int64)
     center, knee, inverse, offset = curve[0], curve[1], 2.0**DROPPED_BITS / curve[2], curve[3]
     for side in range(2):

@@ -22,7 +22,7 @@ from tramscan.kernels.families import (
     log_likelihood,
 )
 from tramscan.kernels.sparse import (
-    LANES,
+    VECTOR,
     Places,
     gather,
     gather_pairs,
@@ -179,10 +179,10 @@ def likelihood(
     segments, heights = np.zeros((len(splines), TILE), np.uint32), new_tile(2 * len(splines))
     levels, indicators = np.zeros((len(factors), TILE), np.uint32), new_tile(len(factors))
     loaded = tile, segments, heights, levels, indicators
-    by_row = aligned_zeros(np.int64(TILE * (kinds.size > 0)), -(-dense // LANES) * LANES)
+    by_row = aligned_zeros(np.int64(TILE * (kinds.size > 0)), -(-dense // VECTOR) * VECTOR)
     places, work, ones = (
         np.zeros((MOST_SLOTS // 2, TILE), np.uint32),
-        new_tile(np.int64(1)),
+        new_tile(np.int64(2)),
         np.ones(TILE),
     )
     score, observed, own_gradient = terms[SCORE], terms[INFORMATION], gradient[size:]

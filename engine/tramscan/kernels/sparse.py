@@ -17,7 +17,7 @@ from tramscan.kernels.compiler import Floats, Integers, helper
 from tramscan.kernels.vectors import add_outer, add_pair, add_scaled, pointer
 
 Places = NDArray[np.uint32]
-LANES = 8  # Rows of a matrix are padded to whole vectors of this many.
+VECTOR = 8  # Rows of a matrix are padded to whole vectors of this many.
 ENDS_AT_ONCE = 8
 _LARGEST = 1e305
 
@@ -108,10 +108,10 @@ def scatter_columns(
 ) -> None:
     """`sums[places[i]] += weights[i] * by_row[i]`, over the width of `by_row`."""
     width, stride = by_row.shape[1], sums.shape[1]
-    for lane in range(0, width, LANES):
+    for lane in range(0, width, VECTOR):
         for i in range(count):
             at = np.int64(places[i]) * stride + lane
-            add_scaled(sums, at, by_row, i * width + lane, weights[i], LANES)
+            add_scaled(sums, at, by_row, i * width + lane, weights[i], VECTOR)
 
 
 @helper()

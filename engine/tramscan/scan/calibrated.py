@@ -17,6 +17,7 @@ from tramscan.kernels.tiles import ROW_EXPECTED, ROW_FORMS, ROW_SCORE, ROW_WEIGH
 from tramscan.passes.features import Feature, Floats
 from tramscan.passes.steps import Steps
 from tramscan.scan.null import NullModel
+from tramscan.scan.products import MOST_PARTNERS
 from tramscan.scan.tables import ROW_BYTES, Block, Read, blocks_of, read_block
 from tramscan.scan.tests import Redraws, Tests
 from tramscan.storage.chunks import Chunk
@@ -90,7 +91,7 @@ def _refit_wave(cohort: Cohort, model: NullModel, origins: list[Origin]) -> list
         if own := model.lacking(reads[0], place):
             terms[at] = own
         coded = reads[0].block.coded[place]
-        if model.confounders and (own or _flags(reads, place)) and model.may_be_confounded(coded):
+        if model.confounders and (own or _flags(reads, place)) and not model.has_terms_of(coded):
             suspects[at] = coded
     interacting = set()
     if suspects:  # Does a confounder's effect change along them, as the treatment's seems to?
@@ -99,7 +100,10 @@ def _refit_wave(cohort: Cohort, model: NullModel, origins: list[Origin]) -> list
             if any(found.readings[place, read.LOG_P] < _LOG_INTERACTS for found in reads):
                 interacting.add(at)
     work = sorted({*terms, *interacting})
-    width = model.fitted.design.layout.width + 2 * max(map(len, terms.values()), default=0)
+    most = max(map(len, terms.values()), default=0) + bool(interacting) * MOST_PARTNERS * len(
+        model.confounders
+    )
+    width = model.fitted.design.layout.width + 2 * most + 6  # A kernel has two for each segment.
     results = cohort.passes.gather(
         (
             _refitted(cohort, model, terms.get(at, []), origins[at], crossed=at in interacting)

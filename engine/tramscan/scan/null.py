@@ -143,13 +143,14 @@ class NullModel:
         coded, design = found.block.coded[place], self.fitted.design
         terms = self.own_terms(coded, found.code_rows(place), 0.0)
         products = [r for pair in self.confounders.items() for r in crossed(*pair, terms)]
-        modelled = any(r.parent == coded.candidate.name for r in design.regressors)
-        return [*terms * (not modelled), *(r for r in products if r.name not in design.places)]
+        return [
+            *terms * (not self.has_terms_of(coded)),
+            *(r for r in products if r.name not in design.places),
+        ]
 
-    def may_be_confounded(self, coded: Coded) -> bool:
-        """Say whether a candidate is outside the model, and there are confounders to cross."""
-        regressors = self.fitted.design.regressors
-        return bool(self.confounders) and all(r.parent != coded.candidate.name for r in regressors)
+    def has_terms_of(self, coded: Coded) -> bool:
+        """Say whether a candidate is in the model in any form."""
+        return any(r.parent == coded.candidate.name for r in self.fitted.design.regressors)
 
     def has_room_for(self, coded: Coded) -> bool:
         """Say if the model has a candidate's levels, its spline, or all that two values need."""

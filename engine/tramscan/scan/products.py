@@ -19,7 +19,7 @@ from tramscan.storage.chunks import Chunk
 
 _EVIDENCE = 10.83  # The chi-square of p = 0.001.
 _MOST_CONFOUNDERS = 4
-_MOST_PARTNERS = 16
+MOST_PARTNERS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ def crossed(name: str, index: Feature, terms: Sequence[Regressor]) -> list[Regre
     """Give the products of one confounder's index and the first few of these terms."""
     return [
         replace(r, name=f"{name}*{r.name}", parent="", role="curve", times=index)
-        for r in terms[:_MOST_PARTNERS]
+        for r in terms[:MOST_PARTNERS]
     ]
 
 

@@ -8,13 +8,13 @@ from typing import Protocol
 import numpy as np
 
 from tramscan.binning.candidates import Coded
-from tramscan.binning.grids import address_of, aligned_zeros
 from tramscan.binning.groupings import Grouping
 from tramscan.fit.uncertainty import CLUSTER_GROUPS, cluster_groups
 from tramscan.kernels import readings as read
 from tramscan.kernels.blocks import read_tables
 from tramscan.kernels.grids import MOST_BINS
 from tramscan.kernels.likelihood import tally
+from tramscan.kernels.memory import address_of, aligned_zeros
 from tramscan.kernels.tables import LANES, RESERVED, N, add_tables
 from tramscan.kernels.tiles import ROW_FORMS, ROW_SCORE
 from tramscan.limits import FEWEST_CLUSTERS
