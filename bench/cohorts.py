@@ -231,6 +231,12 @@ def _varying_slope(d: Draw) -> dict:
     return {"y": d.latent(0.3 * d.g + 0.2 * d.a * d.g), **ADJUSTED}
 
 
+@_further("a confounder acts through its square")
+def _squared_confounder(d: Draw) -> dict:
+    d.t = d.coin(expit(0.6 * d.a**2 - 0.6))
+    return {"y": d.latent(0.3 * d.a**2 * d.g), "effect": "difference"}
+
+
 @_further("strong effect")
 def _strong_effect(d: Draw) -> dict:
     return {"y": d.latent(1.5 * d.g, 3.0) > 2}
@@ -291,6 +297,13 @@ def _case_control(d: Draw) -> dict:
     """Sampling a tenth of the controls multiplies the odds by ten."""
     case = d.latent(0.5 * d.g) > 3.3 - np.log(10)
     return {"y": case, "weights": np.where(case, 1.0, 10.0), **ADJUSTED}
+
+
+@_further("rare controls that weigh fifty")
+def _heavy_controls(d: Draw) -> dict:
+    """Controls are the smaller part of the sample, and next to absent where the risk is high."""
+    case = d.latent(0.7 * d.g) > 3.8 - np.log(50)
+    return {"y": case, "weights": np.where(case, 1.0, 50.0), **ADJUSTED}
 
 
 @_further("clusters of uneven size, both arms", randomised=False)

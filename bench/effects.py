@@ -48,6 +48,27 @@ def _delayed(d: Draw) -> dict:
     return {**ended, "entry": entry, "baseline_by": centre, **ADJUSTED}
 
 
+@_hazards("short spells on a scale of age")
+def _spells(d: Draw) -> dict:
+    """The hazard grows 150-fold over the ages, and follow-up lasts five weeks."""
+    entry = d.rng.uniform(40, 90, d.rows)
+    d.t = d.coin(expit((entry - 65) / 8))
+    rate = 3 * np.exp(0.4 * d.a + 0.7 * d.g + EFFECT * d.t)
+    time = 65 + 10 * np.log(np.exp((entry - 65) / 10) + d.rng.exponential(0.1 / rate))
+    return {
+        "y": np.minimum(time, entry + 0.1),
+        "event": time < entry + 0.1,
+        "entry": entry,
+        **ADJUSTED,
+    }
+
+
+@_hazards("six visits")
+def _visits(d: Draw) -> dict:
+    time = d.rng.exponential(1 / _rate(d))
+    return {"y": np.ceil(3 * time.clip(max=2)), "event": time < 2, **ADJUSTED}
+
+
 @_ratio("overdispersed counts", dispersion=2.0, **ADJUSTED)
 @_ratio("confounder", confounding=0.7)
 @_ratio("prognostic candidate")
@@ -136,7 +157,7 @@ def measure_cases(measure: str) -> Iterator[Case | Pool]:
             targets |= {"covers": ANY, "status warns": ANY, "covers, or status warns": (0.93, 1)}
         # Where the model leaves `g` out, its coefficient is another quantity than `EFFECT`.
         elif name not in ("confounder", "prognostic candidate"):
-            targets["covers"] = COVERAGE
+            targets["covers"] = ANY if name == "six visits" else COVERAGE  # That is Efron's.
         yield case("5k", name, 5_000, 2_000, targets)
     large = [case("200k", name, 200_000, 100, {"flags": ANY}) for name in COHORTS[measure]]
     yield Pool(f"{measure} 200k, pooled", large, {"flags": (-np.inf, 0.07)})

@@ -217,3 +217,37 @@ def test_the_information_keeps_its_digits_for_a_rare_outcome():
     shift = case.x @ case.fitted.coefficients + case.data.offset
     found = case.rows(np.empty((0, 0)))[tiles.ROW_EXPECTED]
     np.testing.assert_allclose(found, case.weights * 0.25 / np.cosh(shift / 2) ** 2)
+
+
+@pytest.mark.parametrize("family", ["hazard", "delayed"])
+def test_grouped_times_have_the_chance_of_their_interval(family):
+    case = make_case(family)
+    with passes_over(case.data) as passes:
+        exact = passes.run(case.fitted.design.family.exact(passes.rows))
+    grouped = replace(
+        case, fitted=Fitted(replace(case.fitted.design, family=exact), case.fitted.parameters)
+    )
+    keys, parameters = cohorts.FAMILIES[family], case.fitted.parameters
+    strata = (case.data.sex == "m") * 1 if "baseline_by" in keys else 0 * case.data.t
+    own = (
+        strata.to_numpy(int),
+        np.searchsorted(exact.intervals[1], case.data.y).clip(max=exact.intervals.shape[1] - 1),
+    )
+    cells = pd.Series(list(zip(*own, strict=True)))
+    tied = (case.data.event == 1) & (case.data.event.groupby(cells).transform("sum") > 1)
+    tied &= np.equal(*exact.intervals)[own[1]]
+    assert tied.sum() > 50
+
+    def twin(point):
+        baseline, coefficients = np.split(point, [exact.size])
+        hazards = exact.stored(baseline, 0.0).values.reshape(-1, exact.intervals.shape[1])
+        m = np.where(tied, hazards[own] * np.exp(case.x @ coefficients + case.data.offset), 1.0)
+        return grouped.twin(point) + case.weights * tied.to_numpy() * (
+            np.log(-np.expm1(-m) / m) + m / 2
+        )
+
+    sums = grouped.sums(kinds=KINDS[:1])
+    assert sums.log_likelihood == pytest.approx(twin(parameters).sum(), rel=1e-8)
+    assert_close(sums.gradient, naive.jacobian(twin, parameters).sum(axis=0))
+    found = sums.matrices[tiles.OBSERVED].times(np.eye(parameters.size))
+    assert_close(found, -naive.jacobian(lambda point: grouped.sums(point).gradient, parameters))

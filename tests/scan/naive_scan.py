@@ -52,6 +52,28 @@ def kurtosis_of(rows):
     return np.mean(products**4) / np.mean(products**2) ** 2
 
 
+def centering_error(rows):
+    uneven, shared = (
+        np.average(rows.w, weights=by) / rows.w.mean() for by in (rows.a * rows.w, rows.r**2)
+    )
+    return 2 * max(uneven - shared, 0), uneven
+
+
+def doubt_gain(rows, own, centered, excess, squares, variances):
+    """Give the share by which a bin's variance rises where few of its rows set its center."""
+    r, w, a, error = rows.r[own], rows.w[own], rows.a[own], centering_error(rows)[0]
+    heavy = np.clip(3 * (1 - a.mean() / np.average(a, weights=w)), 0, 1)
+    doubt = max(error / (error + own.sum() / 100), heavy / (1 + w.sum() ** 2 / (w @ w) / 100))
+    squares += heavy * max(np.sum((r - w * r.sum() / w.sum()) ** 2) - squares, 0)
+    moments, shares = [], []
+    for whole in (rows.arm == one for one in np.unique(rows.arm[own])):
+        powers = np.array([centered, excess * centered**2])[:, own & whole]
+        moments.append(np.average(powers, 1, (rows.a * rows.w)[own & whole]))
+        shares.append(np.mean(rows.r[whole] ** 2) * np.sum(own & whole))
+    first, second = np.average(moments, 0, shares)
+    return doubt * max(squares * (second - first**2) / variances[own].sum() - 1, 0)
+
+
 def table_of(rows, bins, *, robust=False, unordered=False):
     distrust = kurtosis_of(rows) * (robust and unordered)
     r, w, o, a, z, arm = rows
@@ -60,7 +82,7 @@ def table_of(rows, bins, *, robust=False, unordered=False):
         dispersion[own] = np.sum(r[own] ** 2) / np.sum((a * w)[own])
         found = np.sum((r * z)[own] ** 2) / np.sum((dispersion * a * w * z**2)[own])
         excess[own] = found if robust else max(found, 1.0)
-    uneven, shared = (np.average(w, weights=by) / w.mean() for by in (a * w, r**2))
+    error, uneven = centering_error(rows)
     sums, (centered, variances) = [], np.zeros((2, len(r)))
     for own in (bins == code for code in range(bins.max() + 1)):
         count = own.sum()
@@ -69,16 +91,9 @@ def table_of(rows, bins, *, robust=False, unordered=False):
             squares = max(count * r[own].var(), np.sum(r[own] ** 2) / 2) * count / (count - 1)
             expected = (dispersion * a * w)[own]
             squares = max(squares, expected.sum() * min(3 * math.sqrt(distrust / count), 1))
-            squares *= 1 + 2 * max(uneven - shared, 0) / max(count - uneven, count / 2)
+            squares *= 1 + error / max(count - uneven, count / 2)
             variances[own] = (excess * centered**2)[own] * expected * squares / expected.sum()
-            cells = [(arm == one, own & (arm == one)) for one in np.unique(arm[own])]
-            spreads = [
-                np.average((excess * centered**2)[cell], weights=(a * w)[cell]) for _, cell in cells
-            ]
-            usual = [np.mean(r[whole] ** 2) * cell.sum() for whole, cell in cells]
-            gain = squares * np.average(spreads, weights=usual) / variances[own].sum() - 1
-            error = 2 * max(uneven - shared, 0)
-            variances[own] *= 1 + max(gain, 0) * error / (error + count / 100)
+            variances[own] *= 1 + doubt_gain(rows, own, centered, excess, squares, variances)
         information = np.sum((w * centered**2)[own]) * o[own].sum() / w[own].sum()
         spread = np.sum((a * w * centered**2)[own])
         score = r[own] @ centered[own]

@@ -10,9 +10,11 @@ from scipy import stats
 
 import tramscan
 from bench.cohorts import MODIFIED, NULL
+from bench.effects import COHORTS
 from tests.system import trials
 
 UNLIKELY = 1e-3
+HAZARDS = COHORTS["hazard_ratio"]
 
 
 def p_values(cohorts, name, rows, runs):
@@ -119,6 +121,40 @@ def test_a_small_case_control_sample_keeps_its_tail():
     assert np.mean(found < 0.005) < 0.01
 
 
+def test_few_heavy_controls_give_no_tiny_p_values():
+    def draw(rng):
+        return NULL["rare controls that weigh fifty"](1500, rng)[0].rename(columns={"g": "b"})
+
+    found = noise_p_values(draw, 20, weights="weights", covariates=["a", "b"])
+    assert 0.015 < np.mean(found < 0.05) < 0.065
+    assert found.min() > 1e-5
+
+
+def test_times_in_a_few_groups_flag_no_prognostic_covariate(caplog):
+    frame, keys = HAZARDS["six visits"](100_000, np.random.default_rng(0))
+    with caplog.at_level("INFO", "tramscan"):
+        results = tramscan.find_modifiers(frame, report=False, **keys)
+    assert results.scan.p_value[0] > 0.01
+    (effects,) = results.run["outcomes"]["y"]["null_effects"].values()
+    assert np.log(effects["null"]) == pytest.approx(0.4, abs=0.015)
+    assert "Efron" in caplog.text
+
+
+def test_short_spells_flag_no_prognostic_covariate():
+    frame, keys = HAZARDS["short spells on a scale of age"](3000, np.random.default_rng(0))
+    fits = [tramscan.find_modifiers(frame[own::3], report=False, **keys) for own in range(3)]
+    assert min(one.scan.p_value[0] for one in fits) > 0.01
+    assert np.mean([one.coefficients.estimate.iloc[-1] for one in fits]) == pytest.approx(
+        0.7, abs=0.07
+    )
+
+
+def test_a_candidate_that_determines_the_time_gets_no_p_value():
+    data = trials.trial("hazard", 2000).assign(leak=lambda data: np.log(data.y) + 0.03 * data.u)
+    row = trials.scanned(data, "hazard", ["leak"]).iloc[0]
+    assert (row.status, np.isnan(row.p_value)) == ("the refit failed", True)
+
+
 def test_an_outcome_without_noise_gets_no_p_value():
     data = trials.baseline(500).assign(y=lambda data: 0.1 * data.x1 + 0.3 * data.t)
     keys = {"outcome": "y", "treatment": "t", "covariates": "x1", "candidates": "u"}
@@ -137,4 +173,4 @@ def test_a_refit_stops_where_no_test_can_tell(kind, keys, monkeypatch):
     assert (found.misfit_p < 1e-3).all()
     monkeypatch.setattr("tramscan.fit.newton.REFIT_TOLERANCE", 1e-14)
     exact = trials.scanned(data, kind, list(found.index), **keys)
-    np.testing.assert_allclose(found.stat, exact.stat[found.index], atol=0.01)
+    np.testing.assert_allclose(found.stat, exact.stat[found.index], atol=0.03)

@@ -97,6 +97,7 @@ class Family(ABC):
     diagonals = 2  # Of the band that the products of a row's scores fill.
     sign = 1.0  # Minus one if a positive shift lowers the outcome, as tramdag has it.
     curvature = 1.0  # A Newton step leaves about this times its square, in the shifts.
+    widest_shift = math.inf  # The standard deviation of shifts that its baseline can follow.
     unit = 1.0  # A shift of this size is large.
     dispersion = 1.0  # A change of this size in the log-likelihood is worth a standard error.
 
@@ -136,6 +137,11 @@ class Family(ABC):
         self, hessian_under: Callable[["Family"], Steps[Information]]
     ) -> Steps["Family | None"]:
         """Give the family to fit again, if its likelihood depends on a first fit's parameters."""
+        yield from ()
+        return None
+
+    def exact(self, rows: Rows) -> Steps["Family | None"]:
+        """Give the family for tests, if the estimates' own makes a customary approximation."""
         yield from ()
         return None
 

@@ -11,6 +11,7 @@ from tramscan.binning.candidates import Coded
 from tramscan.design.regressors import Regressor, Role
 from tramscan.kernels.grids import NEXT, ROWS, TIED
 from tramscan.kernels.tiles import IS_MISSING
+from tramscan.limits import FEWEST_ROWS
 from tramscan.model.structure import missing_name, piece_name
 from tramscan.passes.features import Column, Feature
 
@@ -87,7 +88,9 @@ def spline(coded: Coded, information: float, role: Role) -> list[Regressor]:
     chosen = np.rint(np.array(_SHARES[tier]) * len(grid) - 1).clip(0).astype(np.intp)
     keys = [coded.knots if tier == len(_INFORMATION) else coded.knots[[0, -1]]]
     keys.append(cuts if len(grid) <= chosen.size + 2 else cuts[chosen])
-    piled = np.flatnonzero(grid[:, TIED] > _PILED_SHARE * grid[:, ROWS].sum())
+    least = np.full(len(grid), _PILED_SHARE * grid[:, ROWS].sum())
+    least[[0, -1]] = max(least[0] / 10, FEWEST_ROWS)  # Floors, ceilings and codes such as -99.
+    piled = np.flatnonzero(grid[:, TIED] > least)
     keys += [cuts[piled], cuts[np.maximum(piled - 1, 0)], grid[piled, NEXT]]
     knots = np.unique(coded.candidate.numbers_of(np.concatenate(keys)))
     knots = knots[np.abs(knots) < 1e300]

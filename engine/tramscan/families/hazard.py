@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tramscan.binning.candidates import Coded, as_candidate, keys_of
 from tramscan.binning.grids import encode
 from tramscan.design.design import Design, Fitted
-from tramscan.design.family import Family, Measure, Outcome, Summary
+from tramscan.design.family import NO_VALUES, Family, Measure, Outcome, Summary
 from tramscan.design.features import Product, Sum, totals
 from tramscan.design.information import Information
 from tramscan.errors import FitError
@@ -112,13 +113,14 @@ class Hazard(Family):
     The kernel's knots are the cumulative hazards.
     """
 
-    measure, kind = Measure("hazard_ratio"), "time"
+    measure, kind, widest_shift = Measure("hazard_ratio"), "time", 6.0
 
     event: Column
     times: tuple[Feature, ...]  # The positions of the exit and, if it is delayed, of the entry.
     intervals: Floats
     open: Flags
     misses: Floats
+    grouped: bool = False  # Tied events get their exact likelihood, not Efron's approximation.
 
     def __post_init__(self) -> None:
         delayed = len(self.times) > 1
@@ -214,11 +216,12 @@ class Hazard(Family):
     def _events(self) -> Steps[Floats]:
         return (yield from totals(_Interval(self.times[0]), self.size, self.event))[0]
 
-    def _staying(self) -> Steps[Floats]:
-        """Give the share of each interval's rest in which a row, but for its event, is at risk.
+    def _staying(self, events: Floats) -> Steps[Floats]:
+        """Scale the correction of `_Exit`, which supposes that rows stay for whole intervals.
 
-        It is small where rows pass through in much less than an interval, as on a scale of age.
-        Squared, it vanishes there, as do the risk sets whose correction it scales.
+        On a scale of age they may pass through in much less. So multiply the share of an interval's
+        rows that it starts with by the share of its time that censoring leaves. Squared, that
+        vanishes as fast as the risk sets do.
         """
         exits, entries = (_Interval(time) for time in self.times)
         unused, used = Sum(exits, self.times[0], -1.0), Sum(entries, self.times[1], -1.0)
@@ -226,20 +229,36 @@ class Hazard(Family):
             totals(exits, self.size, None, unused, Product(unused, self.event)),
             totals(entries, self.size, None, used),
         )
-        at_risk = np.cumsum((leaving - entering)[::-1])[::-1] - left + entered
-        at_risk = np.maximum(at_risk, _LEAST_SHARE)
-        return (at_risk / (at_risk + left - by_events)) ** 2
+        first = np.cumsum((leaving - entering)[::-1])[::-1]
+        at_risk = np.maximum(first - left + entered, _LEAST_SHARE)
+        present = first / np.maximum(first + 2.0 * entered, _LEAST_SHARE)  # Entry is halfway.
+        return np.where(events > 0, present * at_risk / (at_risk + left - by_events), 1.0) ** 2
 
     def _counted(self, rows: Rows) -> Steps[tuple["Hazard", Floats]]:
         yield from rows.hold([self.event, *self.times])
         events = yield from self._events()
-        staying = (yield from self._staying()) if self.code == DELAYED_HAZARD else 1.0
+        staying = (yield from self._staying(events)) if self.code == DELAYED_HAZARD else 1.0
         family = replace(self, open=events > 0, misses=1.0 - staying / np.maximum(events, 1.0))
         yield from rows.hold(family.inputs)
         return family, events
 
     def on_rows(self, rows: Rows) -> Steps[tuple[Family, Integers]]:
         return (yield from self._counted(rows))[0], np.arange(self.size)
+
+    @cached_property
+    def _tied(self) -> Flags:
+        """Which intervals have several events at one time."""
+        single = np.pad(self.intervals[0] == self.intervals[1], (_LEADING, 0))
+        return np.resize(single, self.size) & (self.misses > 0.0)
+
+    def table(self, baseline: Floats, *, expected: bool) -> Floats:
+        return self._tied.astype(np.float64) if self.grouped else NO_VALUES
+
+    def exact(self, rows: Rows) -> Steps[Family | None]:
+        """Efron's approximation shrinks the effects most where the risk is highest."""
+        if not self._tied.any():
+            return None
+        return (yield from replace(self, grouped=True)._counted(rows))[0]
 
     def refined(
         self, hessian_under: Callable[[Family], Steps[Information]]
@@ -248,9 +267,8 @@ class Hazard(Family):
 
         It depends on their part of the risk set, which a first fit tells well enough.
         """
-        tied = np.pad(self.intervals[0] == self.intervals[1], (_LEADING, 0))
-        (places,) = np.nonzero(np.resize(tied, self.size) & (self.misses > 0.0))
-        if not places.size:
+        (places,) = np.nonzero(self._tied)
+        if self.grouped or not places.size:
             return None
         trials = (replace(self, misses=np.full(self.size, part)) for part in (0.0, 1.0))
         events, *hessians = yield from together(self._events(), *map(hessian_under, trials))

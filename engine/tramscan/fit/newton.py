@@ -24,6 +24,7 @@ _GUIDED_TOLERANCE = 1e-5  # A last pass with the exact Hessian squares that.
 _ERRORS_LEFT = 0.25  # In standard errors of all parameters together; a test feels a part of it.
 MOST_PASSES = 150
 NO_SHARE = 1e-12  # Of the information, up to rounding.
+_LARGEST_LEFT = 0.005
 _LONGEST_STEP = 10.0
 _SPENT = 1e-10  # A gain in the log-likelihood that no estimate could notice.
 _SAMPLED_FROM = 131_072
@@ -102,7 +103,9 @@ def climb(
         sizes = np.array([math.sqrt(abs(gain) / observed), np.abs(step[family.size :]).max()])
         sizes /= family.unit
         error = math.sqrt(sums.squares) / observed / family.unit
-        allowed = np.array([min(tolerance, _ERRORS_LEFT * error), 100.0 * tolerance])
+        allowed = np.array(
+            [min(tolerance, _ERRORS_LEFT * error), min(100.0 * tolerance, _LARGEST_LEFT)]
+        )
         if guide:
             rates = np.full(2, max(guide.rate, sizes[_SHIFTS] / before[_SHIFTS]))
         elif fresh:  # Newton's error is of the second order.
@@ -165,12 +168,14 @@ def _refined(fit: Fit, rows: Rows, tolerance: float) -> Steps[Fit]:
     return (yield from climb(start, tolerance, None, MOST_PASSES, fit.solver))
 
 
-def refit(start: Fitted, rows: Rows, *, far: bool = False) -> Steps[Fit]:
+def refit(
+    start: Fitted, rows: Rows, *, far: bool = False, earlier: Solver | None = None
+) -> Steps[Fit]:
     """Climb until no test could tell the rest; from a sample's optimum, if the start is `far`."""
     yield from rows.hold(start.design.features)
     if far and (guide := (yield from _guide(start, rows))):
         start = Fitted(start.design, guide.parameters)
-    fit = yield from climb(start, REFIT_TOLERANCE, None, MOST_PASSES)
+    fit = yield from climb(start, REFIT_TOLERANCE, None, MOST_PASSES, earlier)
     return (yield from _refined(fit, rows, REFIT_TOLERANCE))
 
 

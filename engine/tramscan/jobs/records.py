@@ -12,6 +12,8 @@ from tramscan.findings.scans import Scan
 from tramscan.fit.classical import convergence_of
 from tramscan.jobs.schema import Job
 
+_EXACT_TIES = "the exact likelihood of times that are grouped, in place of Efron's approximation"
+
 
 def outcome_record(
     job: Job, scan: Scan, coefficients: Coefficients, missing: Mapping[str, int]
@@ -80,8 +82,7 @@ def outcome_record(
     for column in analysis.columns:
         row, curved = coefficients.rows.get(column, {}), null.slopes.get(column)
         if (
-            null.misfits
-            and curved is not None
+            curved is not None
             and abs(curved - row.get("estimate", curved)) > row.get("se_robust", 0.0) > 0.0
         ):
             record["null_effects"][column] = {
@@ -102,11 +103,12 @@ def notices_of(name: str, record: Mapping[str, Any]) -> Iterator[str]:
             "coefficients are not finite."
         )
     for column, effects in record["null_effects"].items():
+        curves, measure = listing(record["curves"]), record["effect"].replace("_", " ")
+        form = f"a spline of {curves}, which the data call for" if record["curves"] else _EXACT_TIES
+        advice = " To have the estimate do so too, list those columns under `prognostic`."
         yield (
-            f"{name}: with a spline of {listing(record['curves'])}, which the data call for, the "
-            f"{record['effect'].replace('_', ' ')} of {column!r} is {effects['null']:.3g} and not "
-            f"{effects['model']:.3g}. The scan allows for that. To have the estimate do so too, "
-            "list those columns under `prognostic`."
+            f"{name}: with {form}, the {measure} of {column!r} is {effects['null']:.3g} and not "
+            f"{effects['model']:.3g}. The scan allows for that.{advice * bool(record['curves'])}"
         )
     if record["confounders"]:
         yield (

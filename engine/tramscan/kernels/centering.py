@@ -17,6 +17,8 @@ from tramscan.kernels.tables import (
     LANES,
     MOMENTS,
     OBS,
+    OWN_RW,
+    OWN_WW,
     RR,
     RRW,
     RZ,
@@ -144,6 +146,25 @@ def centering_error(sums: Floats) -> tuple[float, float]:
 
 
 @helper()
+def _heavy_rows(cell: Floats) -> tuple[float, float, float]:
+    """Say how far a bin rests on its heaviest rows, from zero with equal weights up to one.
+
+    Also give its effective rows `W^2 / sum w^2`, and `sum (r - w R / W)^2`, which times the
+    variance of `z` is that of the bin's score.
+    """
+    rows = people = score = squares = information = expected = rw = ww = 0.0
+    for arm in range(cell.shape[1]):
+        rows, people = rows + cell[0, arm, N], people + cell[1, arm, N]
+        score, squares = score + cell[0, arm, R], squares + cell[0, arm, RR]
+        information, expected = information + cell[0, arm, W], expected + cell[1, arm, W]
+        rw, ww = rw + cell[1, arm, OWN_RW], ww + cell[1, arm, OWN_WW]
+    light = 1.0 - (people / rows) / (expected / information)  # About the share of light rows.
+    effective, slope = information**2 / ww, score / information
+    centered = squares - 2.0 * slope * rw + slope**2 * ww
+    return min(max(3.0 * light, 0.0), 1.0), effective, centered
+
+
+@helper()
 def center_strata(
     sums: Floats,
     first: int,
@@ -192,7 +213,12 @@ def center_strata(
         )
         squares = max(squares, expected * min(3.0 * math.sqrt(kurtosis / total[N]), 1.0))
         squares *= 1.0 + error[0] / max(total[N] - error[1], 0.5 * total[N])
-        usual = spreads = 0.0
+        doubt, pooled = error[0] / (error[0] + total[N] / _CHANCE_ROWS), squares
+        if len(sums) > 1:
+            uneven, effective, centered = _heavy_rows(cell)
+            pooled += uneven * max(centered - squares, 0.0)
+            doubt = max(doubt, uneven / (1.0 + effective / _CHANCE_ROWS))
+        usual = first_moment = second_moment = 0.0
         for arm in range(arms):
             w, wz = cell[1, arm, W], cell[1, arm, WZ]
             spread = max(cell[1, arm, WZZ] - 2.0 * m * wz + m * m * w, 0.0)
@@ -201,16 +227,17 @@ def center_strata(
             effect[stratum, VARIANCE] += variance
             size = math.copysign(math.sqrt(spread / max(w, 1e-300)), wz - m * w)
             draws[stratum, arm, 0], draws[stratum, arm, 1] = size * facts[arm, UNIT], variance
-            by_rows = cell[0, arm, N] * facts[arm, ARM_SQUARES] / max(facts[arm, ARM_ROWS], 1.0)
-            usual, spreads = usual + by_rows, spreads + by_rows * facts[arm, EXCESS] * size * size
-        # If the rows that set `m` fell in one arm by chance, `V` misses the other's large scores.
-        # So move it up to what the arms' rows suggest, as far as chance could have misled it.
-        gain = squares * spreads / usual / effect[stratum, VARIANCE] - 1.0
+            share = cell[0, arm, N] * facts[arm, ARM_SQUARES] / max(facts[arm, ARM_ROWS], 1.0)
+            usual, first_moment = usual + share, first_moment + share * (wz / max(w, 1e-300) - m)
+            second_moment += share * facts[arm, EXCESS] * size * size
+        # If the rows that set `m` fell in one arm by chance, `V` misses the spread of `z`. So move
+        # it up to what all the bin's rows suggest, as far as chance could have misled it.
+        pooled *= second_moment / usual - (first_moment / usual) ** 2
+        gain = doubt * (pooled / effect[stratum, VARIANCE] - 1.0)
         if 0.0 < gain < math.inf:
-            gain = 1.0 + gain * error[0] / (error[0] + total[N] / _CHANCE_ROWS)
-            effect[stratum, VARIANCE] *= gain
+            effect[stratum, VARIANCE] *= 1.0 + gain
             for arm in range(arms):
-                draws[stratum, arm, 1] *= gain
+                draws[stratum, arm, 1] *= 1.0 + gain
     return effect, own, centers, draws
 
 

@@ -9,6 +9,8 @@ in pairs of neighbouring knots, and `places` has the first of each pair. A slot 
 in its knot, and minus the mixed derivative in that knot and `s`.
 """
 
+import math
+
 import numpy as np
 
 from tramscan.kernels.compiler import Floats, helper
@@ -147,6 +149,30 @@ def _hazard(
 
 
 @helper()
+def _grouped_times(side: Floats, count: int, tied: Floats, places: Places, terms: Floats) -> None:
+    """Give an event in a `tied` interval the chance `1 - exp(-m)` in place of `m exp(-m / 2)`.
+
+    Their ratio is `sinh(x) / x`, with `x = m / 2`.
+    """
+    for i in range(count):
+        if not side[0, i] * tied[places[0, i] + np.uint64(1)] > 0.0:
+            continue
+        rate, weight = terms[GAP_CURVATURE, i], side[WEIGHT, i]
+        x = 0.5 * rate * exponential(side[OFFSET, i])
+        value, slope, bend = x * x / 6.0, x * x / 3.0, x * x / 1.5
+        if x > 1e-3:
+            chance = -math.expm1(-2.0 * x)
+            value, slope = x + math.log(0.5 * chance / x), x * (2.0 / chance - 1.0) - 1.0
+            bend = slope + 1.0 - (2.0 * x / chance) ** 2 * (1.0 - chance)
+        terms[VALUE, i] += weight * value
+        terms[SCORE, i] += weight * slope
+        terms[INFORMATION, i] = max(terms[INFORMATION, i] - weight * bend, 0.0)
+        for slot in range(2):
+            terms[GRADIENT + slot, i] += (2 * slot - 1) * weight * slope / rate
+            terms[MIXED + slot, i] -= (2 * slot - 1) * weight * bend / rate
+
+
+@helper()
 def _rate(side: Floats, count: int, exposed: bool, terms: Floats) -> None:
     for i in range(count):
         mean = exponential(side[OFFSET, i]) * (side[1, i] if exposed else 1.0)
@@ -176,8 +202,8 @@ def fill_terms(
 ) -> int:
     """Fill `terms` and the slots' `places`, and give the number of slots.
 
-    Only the cumulative logit has a `table`. If that is longer than the knots, the rest gives `w`,
-    which otherwise is `o`.
+    A `table` has a number for each knot. If it is longer, the rest gives `w`, which otherwise is
+    `o`.
     """
     slots = 4 if family == DELAYED_HAZARD else 2 if family in (HAZARD, CUMULATIVE_LOGIT) else 0
     if family == LOGIT:
@@ -190,6 +216,7 @@ def fill_terms(
         _squares(side, count, terms)
     else:
         _hazard(side, count, knots, slots, places, terms)
+        _grouped_times(side, count if table.size else 0, table, places, terms)
     if table.size > knots.size:
         _interpolate_expectation(side, count, table[knots.size :], places, terms)
     return slots

@@ -10,6 +10,7 @@ from tramscan.kernels.vectors import add_lanes, add_to_rows, pointer, set_four
 
 Order = NDArray[np.uint16]
 N, R, RR, W, OBS, WZ, WZZ, RZ, LANES = range(9)  # Sums of 1, r, r^2, w, o, w z, w z^2 and r z.
+OWN_RW, OWN_WW = R, RR  # Of `r w` and `w^2`, in the second set.
 HISTOGRAM = 128  # The first bins of every table describe the distribution of `r z`.
 MOMENTS, RESERVED = HISTOGRAM, HISTOGRAM + 1  # The next has other sums over all of an arm's rows:
 RZRZ, WW, RRW = range(3)  # those of (r z)^2, a w^2 and r^2 w.
@@ -64,8 +65,9 @@ def add_tables(
     """Add the rows to `sums`, which is (sets, arms, bins, lanes).
 
     `terms` has `r`, `w` and `o`, all times the weight `a`, and then `a`. A second set, for sampling
-    weights, multiplies the lanes by `a` again. `codes` has a row for each candidate: the address of
-    its codes, whether they are 32 bits wide, and its first bin. `scale` is a typical `r z`.
+    weights, multiplies `N`, `W`, `WZ` and `WZZ` by `a` again. `codes` has a row for each candidate:
+    the address of its codes, whether they are 32 bits wide, and its first bin. `scale` is a typical
+    `r z`.
     """
     most = min(_TILE, z.size)
     lanes, sizes = aligned_zeros(most, np.int64(LANES)), np.empty(most, np.int64)
@@ -98,9 +100,9 @@ def add_tables(
             for part in range(len(sums)):
                 target = sums[part, arm]
                 for i in range(rows.size if part else 0):
-                    own = weight[rows[i]]
-                    for lane in range(LANES):
-                        lanes[i, lane] *= own
+                    own, r, w = weight[rows[i]], lanes[i, R], lanes[i, W]
+                    set_four(lanes, LANES * i + N, (own, r * w, w * w, own * w))
+                    lanes[i, WZ], lanes[i, WZZ] = own * lanes[i, WZ], own * lanes[i, WZZ]
                 for i in range(rows.size):
                     add_lanes(target, sizes[rows[i]], lanes, LANES * i, LANES)
                 done = 0

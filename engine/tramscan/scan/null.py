@@ -16,6 +16,7 @@ from tramscan.design.splines import indicators, missing_indicator, spline
 from tramscan.errors import FitError
 from tramscan.fit.newton import Fit, refit
 from tramscan.kernels import readings as read
+from tramscan.kernels.tables import HISTOGRAM, MOMENTS, WW, WZ, WZZ, N, W
 from tramscan.kernels.tails import log_chi_square_tail
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.limits import FEWEST_ROWS
@@ -31,6 +32,7 @@ from tramscan.storage.chunks import Chunk
 LOG_MISFIT = math.log(1e-3)  # Below it, a variable's own effect or its curve joins the null model.
 # Generous, since a lacking baseline flags. A needless one costs a few points of power.
 _LOG_SHAPES_DIFFER = math.log(0.1)
+_CURVED_EVIDENCE, _CURVED_SHARE = 16.3, 1e-3  # A chi-square of p = 0.001, and a share of variance.
 _ROUNDING = 1e-13  # The share of an outcome's variance that single precision can leave.
 _MOST_OWN_LEVELS = 500
 
@@ -90,6 +92,8 @@ class NullModel:
                 own - 1
             ].scale  # So that `S / H` is per unit of the treatment.
         self.spreads = np.einsum("ij,ij->i", self.forms @ gram, self.forms) / gram[0, 0]
+        shifts = gram @ self.fitted.coefficients / gram[0, 0]
+        self.shift_sd = math.sqrt(max(shifts @ self.fitted.coefficients - shifts[0] ** 2, 0.0))
         self.mean_information = gram[0, 0] / rows
         # An irrational factor keeps a balanced trial's `r z` off the edges of its histogram.
         self.scales = np.sqrt(self.spreads * fit.sums.squares / rows) * math.e / 3 + 1e-300
@@ -120,10 +124,12 @@ class NullModel:
             code_rows[-1]
         )
 
-    def lacking(self, found: Read, place: int) -> list[Regressor]:
+    def lacking(self, found: Read, place: int, *, anyway: bool = False) -> list[Regressor]:
         """Give a candidate's own terms, if its table shows an effect that the model lacks."""
         coded = found.block.coded[place]
-        if not found.readings[place, read.LOG_MISFIT] < LOG_MISFIT or self.has_room_for(coded):
+        if not (anyway or found.readings[place, read.LOG_MISFIT] < LOG_MISFIT) or self.has_room_for(
+            coded
+        ):
             return []
         known = self.fitted.design.places
         return [
@@ -165,7 +171,10 @@ class NullModel:
         self, terms: Sequence[Regressor], rows: Rows, *, far: bool = False
     ) -> Steps["NullModel"]:
         """Refit with more regressors, which may take the optimum `far` from this one."""
-        return (yield from fit_null(_extended(self.fitted, terms), self.scanned, rows, far=far))
+        wider = yield from fit_null(_extended(self.fitted, terms), self.scanned, rows, far=far)
+        if wider.shift_sd > self.shift_sd + self.fitted.design.family.widest_shift:
+            raise FitError("The new terms all but determine the outcome.")
+        return wider
 
 
 def _extended(fitted: Fitted, terms: Sequence[Regressor]) -> Fitted:
@@ -193,7 +202,7 @@ class Null:
     """The null `model`, and how it differs from the job's.
 
     `misfits` has the log p-value of each covariate that got a spline. `slopes` are the coefficients
-    with those splines.
+    with those splines and the family's exact likelihood, if either makes them differ.
     """
 
     model: NullModel
@@ -213,6 +222,10 @@ def build_null(
 ) -> Steps[Null]:
     """Add a spline of a dose and of each covariate that misfits, and a baseline for each arm if
     their shapes may differ."""
+    if family := (yield from fit.fitted.design.family.exact(rows)):
+        design = replace(fit.fitted.design, family=family)
+        exact = yield from refit(Fitted(design, fit.fitted.parameters), rows, earlier=fit.solver)
+        fit = exact if exact.converged else fit
     model, treatment = NullModel(fit, scanned, rows.count), scanned.treatment
     yield from rows.hold(contrast.classes for contrast in scanned.contrasts)
     covariates = [coded for coded in covariates if not model.has_room_for(coded)]
@@ -237,7 +250,7 @@ def build_null(
         model = yield from fit_null(fitted, scanned, rows)
         slopes = slopes if products else model.fitted.slopes()
     misfits = {name: log_p for name, (_, log_p) in curves.items()}
-    return Null(model, misfits, by_arm, slopes if treatment.grid is None else {})
+    return Null(model, misfits, by_arm, slopes if (misfits or family) and not model.dose else {})
 
 
 def _curves(
@@ -245,13 +258,27 @@ def _curves(
 ) -> Steps[dict[str, tuple[list[Regressor], float]]]:
     if not covariates:
         return {}
-    found = (yield from read_block(model, Block(covariates), most_bins))[0]
-    curves = {place: model.lacking(found, place) for place in range(len(covariates))}
-    names, log_p = (
-        [coded.candidate.name for coded in covariates],
-        found.readings[:, read.LOG_MISFIT].tolist(),
-    )
-    return {names[place]: (terms, log_p[place]) for place, terms in curves.items() if terms}
+    reads, curves = (yield from read_block(model, Block(covariates), most_bins)), {}
+    for place, coded in enumerate(covariates):
+        curved = any(_bends_treatment(found, place, model.copies) for found in reads)
+        if terms := model.lacking(reads[0], place, anyway=curved):
+            curves[coded.candidate.name] = terms, float(reads[0].readings[place, read.LOG_MISFIT])
+    return curves
+
+
+def _bends_treatment(found: Read, place: int, copies: float) -> bool:
+    """Say whether a cubic in a covariate's ranks predicts what its line leaves of the treatment."""
+    sums = found.sums[0].sum(axis=0)
+    own = sums[found.rows_of(place)][:-1]
+    if len(own := own[own[:, W] > 0.0]) < 3:
+        return False
+    ranks = (np.cumsum(own[:, N]) - own[:, N] / 2) / own[:, N].sum()
+    basis = np.log(ranks / (1.0 - ranks))[:, None] ** np.arange(min(len(own), 4))
+    totals = own[:, WZ] @ basis
+    share = totals @ solve(basis.T * own[:, W] @ basis, totals) / own[:, WZZ].sum()
+    weighted = found.sums[-1, :, :HISTOGRAM, W].sum()
+    effective = own[:, W].sum() * weighted / sums[MOMENTS, WW] / copies
+    return bool(share > max(_CURVED_EVIDENCE / effective, _CURVED_SHARE))
 
 
 def _score_tests(fit: Fit, model: NullModel) -> Steps[tuple[bool, list[Regressor]]]:
