@@ -52,19 +52,19 @@ def kurtosis_of(rows):
     return np.mean(products**4) / np.mean(products**2) ** 2
 
 
-def centering_error(rows):
-    uneven, shared = (
-        np.average(rows.w, weights=by) / rows.w.mean() for by in (rows.a * rows.w, rows.r**2)
-    )
-    return 2 * max(uneven - shared, 0), uneven
+def centering_error(rows, own):
+    """Give the error of a bin's center, the unevenness of `w`, and the say of its heavy rows."""
+    r, w, a = rows.r, rows.w, rows.a
+    uneven, shared = (np.average(w, weights=by) / w.mean() for by in (a * w, r**2))
+    heavy = np.clip(3 * (1 - a[own].mean() / np.average(a[own], weights=w[own])), 0, 1)
+    return 2 * max(uneven - shared, 0) * (1 - heavy), uneven, heavy
 
 
 def doubt_gain(rows, own, centered, excess, squares, variances):
     """Give the share by which a bin's variance rises where few of its rows set its center."""
-    r, w, a, error = rows.r[own], rows.w[own], rows.a[own], centering_error(rows)[0]
-    heavy = np.clip(3 * (1 - a.mean() / np.average(a, weights=w)), 0, 1)
+    r, w, (error, _, heavy) = rows.r[own], rows.w[own], centering_error(rows, own)
     doubt = max(error / (error + own.sum() / 100), heavy / (1 + w.sum() ** 2 / (w @ w) / 100))
-    squares += heavy * max(np.sum((r - w * r.sum() / w.sum()) ** 2) - squares, 0)
+    squares += heavy * (np.sum((r - w * r.sum() / w.sum()) ** 2) - squares)
     moments, shares = [], []
     for whole in (rows.arm == one for one in np.unique(rows.arm[own])):
         powers = np.array([centered, excess * centered**2])[:, own & whole]
@@ -82,7 +82,6 @@ def table_of(rows, bins, *, robust=False, unordered=False):
         dispersion[own] = np.sum(r[own] ** 2) / np.sum((a * w)[own])
         found = np.sum((r * z)[own] ** 2) / np.sum((dispersion * a * w * z**2)[own])
         excess[own] = found if robust else max(found, 1.0)
-    error, uneven = centering_error(rows)
     sums, (centered, variances) = [], np.zeros((2, len(r)))
     for own in (bins == code for code in range(bins.max() + 1)):
         count = own.sum()
@@ -91,6 +90,7 @@ def table_of(rows, bins, *, robust=False, unordered=False):
             squares = max(count * r[own].var(), np.sum(r[own] ** 2) / 2) * count / (count - 1)
             expected = (dispersion * a * w)[own]
             squares = max(squares, expected.sum() * min(3 * math.sqrt(distrust / count), 1))
+            error, uneven, _ = centering_error(rows, own)
             squares *= 1 + error / max(count - uneven, count / 2)
             variances[own] = (excess * centered**2)[own] * expected * squares / expected.sum()
             variances[own] *= 1 + doubt_gain(rows, own, centered, excess, squares, variances)

@@ -212,12 +212,13 @@ def center_strata(
             max(total[RR] - total[R] ** 2 / total[N], 0.5 * total[RR]) * total[N] / (total[N] - 1.0)
         )
         squares = max(squares, expected * min(3.0 * math.sqrt(kurtosis / total[N]), 1.0))
-        squares *= 1.0 + error[0] / max(total[N] - error[1], 0.5 * total[N])
-        doubt, pooled = error[0] / (error[0] + total[N] / _CHANCE_ROWS), squares
-        if len(sums) > 1:
-            uneven, effective, centered = _heavy_rows(cell)
-            pooled += uneven * max(centered - squares, 0.0)
-            doubt = max(doubt, uneven / (1.0 + effective / _CHANCE_ROWS))
+        uneven, effective, centered = _heavy_rows(cell) if len(sums) > 1 else (0.0, 1.0, 0.0)
+        unseen = error[0] * (1.0 - uneven)  # Under uneven weights, the bin's own sums tell more.
+        squares *= 1.0 + unseen / max(total[N] - error[1], 0.5 * total[N])
+        pooled = squares + uneven * (centered - squares)
+        doubt = max(
+            unseen / (unseen + total[N] / _CHANCE_ROWS), uneven / (1.0 + effective / _CHANCE_ROWS)
+        )
         usual = first_moment = second_moment = 0.0
         for arm in range(arms):
             w, wz = cell[1, arm, W], cell[1, arm, WZ]

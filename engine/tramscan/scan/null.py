@@ -313,6 +313,8 @@ def _shapes_differ(fit: Fit, sums: Sums, count: int) -> bool:
     if not (kept := independent(variance, range(len(variance)), 1e4 * np.diag(whole))):
         return False
     stat = float(scores[kept] @ solve(variance[np.ix_(kept, kept)], scores[kept]))
+    if design.weight:  # Uneven weights make the scores vary more than the Hessian says.
+        stat *= sums.observed / sums.squares
     return log_chi_square_tail(stat, len(kept)) < _LOG_SHAPES_DIFFER
 
 

@@ -103,6 +103,9 @@ def confounders(
     places: dict[str, list[int]] = {}
     for r in _covariates(design):
         places.setdefault(r.parent, []).append(design.places[r.name])
+    for place, r in enumerate(design.regressors, 1):
+        if r.role == "curve" and r.parent in places:
+            places[r.parent].append(place)
     means = gram[0] / gram[0, 0]
     covariance = gram / gram[0, 0] - np.outer(means, means)
     forms = forms / np.sqrt(np.einsum("ij,ij->i", forms @ gram, forms) / gram[0, 0])[:, None]
