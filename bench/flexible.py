@@ -56,7 +56,9 @@ def false_flags(formula: str, kind: str, confounded: bool, rng: np.random.Genera
     def flags(data: pd.DataFrame) -> pd.Series:
         options = {"t": "t", "candidates": CANDIDATES, "threads": 1}
         table = tramscan.effect_modifier_scan(model, data, "y", **options)
-        return table.flag[table.status == "ok"]
+        tested = table.flag[table.status == "ok"]
+        # A VC term's own modifier rightly flags where the learnt curve misfits.
+        return tested.drop("b", errors="ignore") if "VC" in formula else tested
 
     own, fresh = flags(training), flags(draw(100_000))
     return {

@@ -5,6 +5,8 @@ from functools import cache
 import numpy as np
 import pytest
 
+import tramscan
+from bench.effects import COHORTS, EFFECT
 from tests import cohorts
 from tests.fit.test_classical import assert_scores_sum_to_zero
 from tramscan.fit import newton
@@ -101,3 +103,12 @@ def test_a_wild_value_or_a_site_without_events_outside_the_sample(family):
     table = cohorts.analyse(family, data, candidates=["stage"]).coefficients.set_index("term")
     assert table.status[["t", "stage[IV]"]].tolist() == ["ok", "no finite estimate: separation"]
     assert_scores_sum_to_zero(cohorts.fit_family(family, data), data, ["t", "x2"])
+
+
+def test_an_interval_of_which_the_sample_knows_next_to_nothing(guides):
+    name = "delayed entry, two baselines"
+    rng = np.random.default_rng([40, *f"hazard_ratio 200k: {name}".encode()])
+    frame, keys = COHORTS["hazard_ratio"][name](200_000, rng)
+    effect = tramscan.find_modifiers(frame, report=False, **keys).coefficients.iloc[0]
+    assert guides[0]
+    assert effect.estimate == pytest.approx(EFFECT, abs=3 * effect.se)

@@ -26,6 +26,7 @@ MOST_PASSES = 150
 NO_SHARE = 1e-12  # Of the information, up to rounding.
 _LARGEST_LEFT = 0.005
 _LONGEST_STEP = 10.0
+_LONGEST_GUIDED = 2.0  # In a baseline, of whose sparse parts a sample knows next to nothing.
 _SPENT = 1e-10  # A gain in the log-likelihood that no estimate could notice.
 _SAMPLED_FROM = 131_072
 _SLOW_RATE = 0.3
@@ -124,6 +125,8 @@ def climb(
         exact = too_slow[_SHIFTS] or (too_slow[_LARGEST] and not fresh)
         exact = rates[_SHIFTS] > _SLOW_RATE if guide else exact
         length, trial = min(1.0, _LONGEST_STEP / sizes[_SHIFTS]), None
+        if guide and (baseline := np.abs(step[: family.size]).max(initial=0.0)) > _LONGEST_GUIDED:
+            length, exact = min(length, _LONGEST_GUIDED / baseline), True
         while passes < most_passes and trial is None and length > 1e-12:
             moved, passes = Fitted(design, fitted.parameters + length * step), passes + 1
             trial = yield from _evaluate(moved, [OBSERVED] if exact else [])
