@@ -8,6 +8,7 @@ from scipy import stats
 from tests.scan.naive_scan import holm
 from tests.system import trials
 from tests.system.trials import scanned
+from tramscan.findings import attribution
 
 each_kind = pytest.mark.parametrize("kind", trials.KINDS)
 
@@ -40,6 +41,24 @@ def test_a_correlate_is_explained_and_a_second_modifier_is_not(kind):
     expected = {"u": "", "near_u": "u", "site": "", "region": "site"}
     assert survivors.explained_by.fillna("").to_dict() == expected
     assert survivors.interchangeable_with.isna().all()
+
+
+@pytest.mark.parametrize("kind", ["binary", "continuous", "hazard", "difference"])
+def test_the_refits_that_are_spared_would_have_explained_nothing(kind, monkeypatch):
+    data = trials.trial(kind, 40_000, effect=lambda data: 0.7 * (data.u + data.v + 0.5 * data.x1))
+    data = data.assign(total=data.u + data.v, high=data.u > 1, size=data.v**3 + data.x1)
+    spared, original = [], attribution.beyond_explaining
+
+    def recorded(*arguments):
+        spared.append(original(*arguments))
+        return spared[-1]
+
+    for names, some in ((["u", "v", "x1"], True), (["u", "v", "total", "high", "size"], False)):
+        monkeypatch.setattr(attribution, "beyond_explaining", recorded)
+        found = scanned(data, kind, names)
+        monkeypatch.setattr(attribution, "beyond_explaining", lambda *_: set())
+        pd.testing.assert_frame_equal(found, scanned(data, kind, names))
+        assert bool(spared[-1]) == some == found.explained_by.isna().all()
 
 
 def test_near_copies_cannot_be_told_apart():

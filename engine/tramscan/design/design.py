@@ -11,6 +11,7 @@ from tramscan.design.family import NO_VALUES, Family
 from tramscan.design.information import Information
 from tramscan.design.regressors import Layout, Regressor
 from tramscan.kernels import tiles
+from tramscan.kernels.likelihood import mirror
 from tramscan.kernels.memory import aligned_zeros
 from tramscan.kernels.sparse import VECTOR
 from tramscan.passes.features import Feature, Floats
@@ -160,8 +161,8 @@ class Fitted:
         matrices, width = {}, gram.shape[1]
         with np.errstate(invalid="ignore", over="ignore"):  # A step too far, which is taken back.
             for place, kind in enumerate(kinds):
-                lower = np.tril(gram[place, :, :width])
-                whole = convert(convert(lower + np.tril(lower, -1).T).T)
+                mirror(gram[place])
+                whole = convert(convert(gram[place, :, :width]).T).T
                 found = Information(band[place], convert(cross[place, :, :width]), whole)
                 matrices[kind] = (
                     family.hessian(self.baseline, found) if kind == tiles.OBSERVED else found

@@ -1,9 +1,10 @@
 """Symmetric matrices over a model's parameters, banded among those of its baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import lapack
 
 from tramscan.kernels.likelihood import solve_tridiagonal
 from tramscan.passes.features import Flags, Floats
@@ -53,15 +54,13 @@ class Solver:
         reduced = information.gram - information.cross.T @ self._projection
         self.free = independent(reduced, order, np.diag(information.gram)) if free is None else free
         self.aliased = sorted({*order} - {*self.free})
-        self._reduced = reduced[np.ix_(self.free, self.free)]
+        self._solve = _factored(reduced.take(self.free, 0).take(self.free, 1))
 
     def solve(self, right: Floats) -> Floats:
         """Solve for a matrix with a row for each parameter; those that do not move get zeros."""
         size = len(self._band)
         leading, rest = right[:size].copy(), np.zeros_like(right[size:])
-        rest[self.free] = solve(
-            self._reduced, (right[size:] - self._projection.T @ leading)[self.free]
-        )
+        rest[self.free] = self._solve((right[size:] - self._projection.T @ leading)[self.free])
         solve_tridiagonal(self._band, leading)
         return np.vstack([leading - self._projection @ rest, rest])
 
@@ -76,15 +75,34 @@ class Solver:
         return np.concatenate([self._band[:, 0] > 1e-200, rest])
 
 
-def solve(matrix: Floats, right: Floats) -> Floats:
-    """Solve by a positive definite matrix, whose rows may have very different scales."""
+def _factored(matrix: Floats) -> Callable[[Floats], Floats]:
+    """Factor a positive definite matrix, whose rows may have very different scales."""
     lengths = np.sqrt(np.maximum(np.diag(matrix), 1e-200))
-    scaled = matrix / lengths / lengths[:, None]
+    scaled = matrix / lengths
+    scaled /= lengths[:, None]
     np.einsum("ii->i", scaled)[:] = 1.0 + _DAMPING
+    factor, failed = lapack.dpotrf(scaled.T, clean=False) if len(matrix) else (scaled, True)
+
+    def solved(right: Floats) -> Floats:
+        own = (right.T / lengths).T
+        return (
+            (_indefinite(scaled, own) if failed else lapack.dpotrs(factor, own)[0]).T / lengths
+        ).T
+
+    return solved
+
+
+def _indefinite(matrix: Floats, right: Floats) -> Floats:
+    """Solve where rounding has left a matrix short of positive definite."""
     try:
-        return (np.linalg.solve(scaled, (right.T / lengths).T).T / lengths).T
+        return np.linalg.solve(matrix, right)
     except np.linalg.LinAlgError:  # Exactly singular: move only where the likelihood bends.
-        return (np.linalg.lstsq(scaled, (right.T / lengths).T)[0].T / lengths).T
+        return np.linalg.lstsq(matrix, right)[0]
+
+
+def solve(matrix: Floats, right: Floats) -> Floats:
+    """Solve once by a positive definite matrix."""
+    return _factored(matrix)(right)
 
 
 def independent(gram: Floats, order: Sequence[int], sizes: Floats | None = None) -> list[int]:
@@ -94,12 +112,10 @@ def independent(gram: Floats, order: Sequence[int], sizes: Floats | None = None)
     """
     order = list(order)
     lengths = np.sqrt(np.maximum((np.diag(gram) if sizes is None else sizes)[order], 1e-300))
-    rest = gram[np.ix_(order, order)] / lengths / lengths[:, None]
-    try:
-        if np.diag(np.linalg.cholesky(rest)).min(initial=1.0) ** 2 > _ALIASED:
-            return order
-    except np.linalg.LinAlgError:
-        pass
+    rest = gram.take(order, 0).take(order, 1) / lengths / lengths[:, None]
+    factor, failed = lapack.dpotrf(rest.T, clean=False) if order else (rest, False)
+    if not failed and np.diag(factor).min(initial=1.0) ** 2 > _ALIASED:
+        return order
     kept, factor = [], np.zeros_like(rest)
     for place, column in enumerate(order):
         remainder = rest[place:, place] - factor[place:, :place] @ factor[place, :place]

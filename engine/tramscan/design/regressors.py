@@ -110,7 +110,9 @@ class Layout:
                 splines.append((*source, len(ends), len(basis) // 2, self.width))
                 ends = np.vstack([ends, segments])
             first, self.width = self.width, self.width + len(own if basis is None else basis)
-            self._parts.append((slice(first, self.width), 1 + np.array(own), basis))
+            run = own[-1] - own[0] < len(own)  # A slice copies far faster than a list of places.
+            homes = slice(1 + own[0], 2 + own[-1]) if run else 1 + np.array(own)
+            self._parts.append((slice(first, self.width), homes, basis))
         self._factors, self._lookup = (
             np.array(factors, np.int64).reshape(-1, 3),
             np.array(lookup, np.int64),

@@ -14,6 +14,7 @@ from tramscan.design.regressors import Regressor
 from tramscan.errors import FitError
 from tramscan.families.choice import family_of
 from tramscan.findings.analysis import Analysis, linear_covariates
+from tramscan.findings.dependence import beyond_explaining, could_replace
 from tramscan.findings.effects import carried
 from tramscan.findings.ranking import Ranking, p_values
 from tramscan.fit.classical import fit_design, without_effects
@@ -28,6 +29,7 @@ from tramscan.scan.null import NullModel, build_null, fit_null
 from tramscan.scan.tests import MOST_PROFILES, Tests
 
 MOST_EXPLAINING = 10
+_MOST_ADDED = 500  # Coefficients, whose cube each further rescan would cost.
 _FEWEST_THINNED = 20_000
 _LOG_UNDERFLOW = -750.0
 _SMOOTH = 100.0  # The information for a spline of four pieces; finer errors flag no correlate.
@@ -111,11 +113,13 @@ def _thinned(analysis: Analysis, ranking: Ranking, deviate: float) -> Analysis |
 
 def explain(analysis: Analysis, ranking: Ranking) -> dict[str, list[str | None]]:
     """Name the stronger survivors that explain each, and a correlate that could stand in for it."""
-    if np.count_nonzero(ranking.survives) > 1 and (few := _thinned(analysis, ranking, 20.0)):
-        found = _explain(few, ranking, ranking.log_threshold - 25.0)
+    rows = [row for row in _unmodelled_survivors(analysis, ranking) if ranking.profile(row)]
+    safe = beyond_explaining(analysis, ranking, rows, MOST_EXPLAINING)
+    if len(safe) < len(rows) > 1 and (few := _thinned(analysis, ranking, 20.0)):
+        found = _explain(few, ranking, rows, safe, ranking.log_threshold - 25.0)
         if not any(found["interchangeable_with"]) and _holds(analysis, ranking, found):
             return found
-    return _explain(analysis, ranking, ranking.log_threshold)
+    return _explain(analysis, ranking, rows, safe, ranking.log_threshold)
 
 
 def _holds(analysis: Analysis, ranking: Ranking, found: dict[str, list[str | None]]) -> bool:
@@ -145,14 +149,17 @@ def _is_explained(log_p: float, before: float, log_threshold: float) -> bool:
 
 
 def _explain(
-    analysis: Analysis, ranking: Ranking, log_threshold: float
+    analysis: Analysis, ranking: Ranking, waiting: list[int], safe: set[int], log_threshold: float
 ) -> dict[str, list[str | None]]:
-    """Put the strongest survivor's modification into the model, rescan the others, and repeat."""
+    """Put the strongest survivor's modification into the model, rescan the others, and repeat.
+
+    Those that are `safe` may explain others, but need no rescan themselves.
+    """
     assert analysis.null is not None
     explained: list[str | None] = [None] * len(ranking.log_p)
     rivals, model, log_p = explained.copy(), analysis.null.model, ranking.log_p.copy()
-    waiting = [row for row in _unmodelled_survivors(analysis, ranking) if ranking.profile(row)]
     causes: dict[int, list[str]] = {row: [] for row in waiting}
+    widest = model.fitted.design.width + _MOST_ADDED
 
     def fails(after: float, row: int) -> bool:
         return _is_explained(after, ranking.log_p[row], log_threshold)
@@ -161,11 +168,13 @@ def _explain(
         for _ in range(MOST_EXPLAINING if waiting else 0):
             leader = min(waiting, key=log_p.__getitem__)
             name = ranking.candidate(leader).name
-            if not (waiting := [row for row in waiting if ranking.candidate(row).name != name]):
+            waiting = [row for row in waiting if ranking.candidate(row).name != name]
+            doubted = [row for row in waiting if row not in safe]
+            if not doubted or model.fitted.design.width > widest:
                 break
             earlier, model = model, _with_modification(analysis, model, ranking, leader)
             for row, after in zip(
-                waiting, _rescanned(analysis, model, ranking, waiting), strict=True
+                doubted, _rescanned(analysis, model, ranking, doubted), strict=True
             ):
                 causes[row] += [name] * (not after < 0.9 * log_p[row])
                 explained[row], log_p[row] = (
@@ -185,10 +194,7 @@ def _stands_in(
     analysis: Analysis, model: NullModel, ranking: Ranking, rival: int, leader: int
 ) -> bool:
     """Say whether a rival's modification leaves nothing of the leader's."""
-    # Terms take at most their own deviate from another test's. A chi-square gives theirs; three
-    # readings can each miss a part of it, hence the margins.
-    weaker, stronger = np.sqrt(-2.0 * ranking.log_p[[rival, leader]])
-    if stronger > 1.5 * max(weaker, math.sqrt(ranking.readings[rival, read.STAT])) + 6.0:
+    if not could_replace(ranking, rival, leader):
         return False
     wider = _with_modification(analysis, model, ranking, rival)
     return not _rescanned(analysis, wider, ranking, [leader])[0] < math.log(ranking.alpha)

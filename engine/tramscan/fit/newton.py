@@ -97,6 +97,8 @@ def climb(
         return (yield from climb(start, tolerance, None, most_passes))
     solver = guide.solver if guide else _solver(fitted, sums, earlier)
     passes, iterations, converged, stalled = 1, 0, False, False
+    # The steps by an older Hessian that cost less than a new one.
+    patience = 1 + min(len(design.regressors) // 100, 4)
     sizes, fresh = np.full(2, math.inf), not guide
     while math.isfinite(sums.log_likelihood):
         step, observed = solver.step(sums.gradient, fitted.parameters), max(sums.observed, 1e-300)
@@ -121,7 +123,7 @@ def climb(
         if converged or stalled:
             fitted = Fitted(design, fitted.parameters + step * converged)
             break
-        too_slow = sizes * rates**2 > 2.0 * allowed  # One more step by this Hessian would not do.
+        too_slow = sizes * rates ** (1 + patience) > 2.0 * allowed
         exact = too_slow[_SHIFTS] or (too_slow[_LARGEST] and not fresh)
         exact = rates[_SHIFTS] > _SLOW_RATE if guide else exact
         length, trial = min(1.0, _LONGEST_STEP / sizes[_SHIFTS]), None

@@ -1,5 +1,6 @@
 """What each column is: numeric or with levels, ordered or not. One pass finds unlisted levels."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -129,11 +130,11 @@ def _order_notice(name: str, level: str, role: str) -> str:
 
 def _spelling_notice(plan: Plan, name: str, levels: tuple[str, ...] | None) -> str | None:
     """Case is never folded: `AA` and `Aa` are genotypes. `Yes` and `yes` are seldom two arms."""
-    spellings: dict[str, list[str]] = {}
-    for level in levels or ():
-        spellings.setdefault(level.strip().casefold(), []).append(level)
-    if not (twins := next((own for own in spellings.values() if len(own) > 1), None)):
+    folded = [level.strip().casefold() for level in levels or ()]
+    if len(set(folded)) == len(folded):
         return None
+    shared = next(word for word, count in Counter(folded).items() if count > 1)
+    twins = [level for level, word in zip(levels or (), folded, strict=True) if word == shared]
     message = (
         f"Column {name!r} has the values {listing(twins)}, which differ only in case or spaces. To "
         f"merge them, list its `levels` with these in an inner list, as [..., [{twins[0]!r}, "

@@ -247,6 +247,14 @@ def likelihood(
             _add_sparse(weights, by_row, loaded, count, work, gram[place])
 
 
+@kernel(writes(float64, 2))
+def mirror(matrix: Floats) -> None:
+    """Copy the lower triangle to the upper one."""
+    for row in range(len(matrix)):
+        for column in range(row):
+            matrix[column, row] = matrix[row, column]
+
+
 @kernel(reads(float64, 2), writes(float64, 2))
 def solve_tridiagonal(band: Floats, right: Floats) -> None:
     """Overwrite `right` with the solution; `band` has the diagonal and the entries beside it.
