@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from tramscan.kernels.likelihood import solve_tridiagonal
@@ -92,7 +93,7 @@ def _factored(matrix: Floats) -> Callable[[Floats], Floats]:
     return solved
 
 
-def _indefinite(matrix: Floats, right: Floats) -> Floats:
+def _indefinite(matrix: Floats, right: Floats) -> NDArray[np.floating]:
     """Solve where rounding has left a matrix short of positive definite."""
     try:
         return np.linalg.solve(matrix, right)

@@ -30,7 +30,8 @@ from tramscan.model.parts import OWN_KINDS
 from tramscan.model.structure import is_plain, scanned_columns
 from tramscan.passes.features import Column, Floats
 from tramscan.passes.steps import Steps
-from tramscan.scan.null import Null, Scanned, build_null
+from tramscan.scan.additions import Null, build_null
+from tramscan.scan.null import Scanned
 from tramscan.scan.treatment import Treatment, treatment_of
 
 

@@ -24,8 +24,9 @@ from tramscan.model.parameters import VaryingCoefficient
 from tramscan.model.structure import modifiers_of
 from tramscan.passes.features import Floats
 from tramscan.passes.subsets import Thinned
+from tramscan.scan.additions import build_null
 from tramscan.scan.calibrated import scan_calibrated
-from tramscan.scan.null import NullModel, build_null, fit_null
+from tramscan.scan.null import NullModel, fit_null
 from tramscan.scan.tests import MOST_PROFILES, Tests
 
 MOST_EXPLAINING = 10

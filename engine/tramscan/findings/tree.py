@@ -19,8 +19,8 @@ from tramscan.fit.newton import Fit
 from tramscan.kernels import readings as read
 from tramscan.kernels.centering import INFORMATION, ROWS, SCORE
 from tramscan.limits import FEWEST_ROWS
+from tramscan.scan.additions import build_null
 from tramscan.scan.calibrated import scan_calibrated
-from tramscan.scan.null import build_null
 from tramscan.scan.tests import Profile
 
 

@@ -238,8 +238,8 @@ def walk_ties(
     it is negative where a bin holds other values too.
     """
     if values.size <= _FEW_TIES:
-        for walk in range(values.size):
-            _walk_one(bits, floating, scores, values[walk], mean, walks[walk])
+        for tie in range(values.size):
+            _walk_one(bits, floating, scores, values[tie], mean, walks[tie])
         return
     codes, rows = np.empty(_TILE, np.uint32), np.empty(_TILE + 1, np.uint64)
     for start in range(0, bits.size, _TILE):
