@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tramscan
+from bench.cohorts import NULL
 from bench.effects import COHORTS, EFFECT
 from tests import cohorts
 from tests.fit.test_classical import assert_scores_sum_to_zero
@@ -112,3 +113,10 @@ def test_an_interval_of_which_the_sample_knows_next_to_nothing(guides):
     effect = tramscan.find_modifiers(frame, report=False, **keys).coefficients.iloc[0]
     assert guides[0]
     assert effect.estimate == pytest.approx(EFFECT, abs=3 * effect.se)
+
+
+def test_outliers_that_the_sample_lacks(guides):
+    rng = np.random.default_rng([8, *b"further 200k: Cauchy confounder"])
+    frame, keys = NULL["Cauchy confounder"](200_000, rng)
+    assert tramscan.find_modifiers(frame, report=False, **keys).scan.p_value[0] > 0.001
+    assert guides[0]

@@ -115,6 +115,7 @@ class CumulativeLogit(Family):
         """Raising all cutpoints is lowering the shift, so each row of the Hessian sums to zero."""
         beside = sums.band[:, 1]
         diagonal = -sums.cross[:, 0] - beside - np.append(0.0, beside[:-1])
+        diagonal[self.ends] = 0.0  # They stay put, whatever a far row's rounding suggests.
         return Information(np.column_stack([diagonal, beside]), sums.cross, sums.gram)
 
     def table(self, baseline: Floats, *, expected: bool) -> Floats:
