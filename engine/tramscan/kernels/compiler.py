@@ -38,8 +38,8 @@ class _CompileNotice(event.Listener):
         if not self.given:
             self.given = True
             logging.getLogger("tramscan").warning(
-                "Compiling tramscan's kernels for this machine, which takes 20 to 30 s. If this "
-                "happens in every run, set NUMBA_CACHE_DIR to a folder that you can write to."
+                "Compiling tramscan's kernels for this machine, which takes under a minute. If "
+                "this happens in every run, set NUMBA_CACHE_DIR to a folder that you can write to."
             )
 
     def on_end(self, _event: event.Event) -> None:
