@@ -1,6 +1,8 @@
 """A job that was stopped picks up its finished passes, unless the job or its inputs changed."""
 
 import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -129,6 +131,33 @@ def test_damaged_entries_are_computed_again(data, tmp_path, written):
         entry.write_bytes([b"", content[:half], flipped][place % 3])
     assert run(data, tmp_path / "results", resources=STREAMING).run["passes"]["resumed"] == 0
     assert_same_results(tmp_path / "results", tmp_path / "expected")
+
+
+def test_equal_questions_have_one_entry(tmp_path):
+    journal, name = Journal(tmp_path, "job"), "some name"
+    first, second = frozenset([0, 8]), frozenset([8, 0])
+    assert list(first) != list(second)
+    assert journal.entry([first, name, name]) == journal.entry([second, name, "".join(list(name))])
+    assert journal.entry([first, name]) != journal.entry([frozenset([0, 9]), name])
+
+
+@pytest.mark.parametrize("name", ["repeats", "tree"])
+def test_entries_do_not_depend_on_the_process(data, tmp_path, name):
+    """Strings hash differently in each process, which changes the order of a set of them."""
+    script = (
+        "import sys, pytest, tramscan; from tests.system import studies;"
+        "from tramscan.passes.journal import Journal; studies.hold_nothing(pytest.MonkeyPatch());"
+        "Journal.read = lambda _, entry: print(entry.name); tramscan.run_job(sys.argv[1])"
+    )
+    command = [sys.executable, "-c", script, studies.job_file(tmp_path, data, **JOBS[name])]
+    first, second = (
+        subprocess.check_output(
+            command, cwd=studies.REPOSITORY, env=os.environ | {"PYTHONHASHSEED": seed}
+        ).split()
+        for seed in "12"
+    )
+    assert len(first) > 5
+    assert first == second
 
 
 def test_ctrl_c_within_a_write_leaves_no_entry(tmp_path):

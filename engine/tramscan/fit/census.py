@@ -107,10 +107,6 @@ class Complete(Rule):
             *filter(None, [self.weight]),
         )
 
-    def __reduce__(self) -> tuple[object, ...]:
-        """A set's order changes between processes, and a journal knows a pass by its pickle."""
-        return _complete, (self.inputs[: len(self.required)], self.weight)
-
     def compute(self, chunk: Chunk) -> Flags:
         kept = np.ones(chunk.rows, bool)
         for column in self.required:
@@ -148,10 +144,6 @@ class Complete(Rule):
                 complete.derived(column, column.values(chunk)[kept].view)
             compute(complete, found)
             out[:, kept] = found
-
-
-def _complete(required: Sequence[Column], weight: Column | None) -> Complete:
-    return Complete(frozenset(required), weight)
 
 
 def node_columns(model: Model, node: Node) -> tuple[list[Column], list[Column]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import sys
 import threading
 import zipfile
 from collections.abc import Sequence
@@ -13,6 +14,16 @@ import numpy as np
 
 from tramscan.errors import InputError
 from tramscan.passes.steps import State
+
+
+class _Canonical(pickle.Pickler):
+    """Pickles equal questions alike in any process, whose sets have an order of their own, and
+    whose equal strings may or may not be one object."""
+
+    def persistent_id(self, part: object) -> object:
+        if isinstance(part, set | frozenset):
+            return sorted(part, key=repr)
+        return sys.intern(part) if type(part) is str else None
 
 
 class Journal:
@@ -29,7 +40,7 @@ class Journal:
         """Name the file that answers `question`. The pickle is only hashed, never loaded."""
         digest = hashlib.sha256()
         # Protocol 5 hands arrays over as they lie, so a permutation's residuals are not copied.
-        pickle.dump(question, SimpleNamespace(write=digest.update), protocol=5)
+        _Canonical(SimpleNamespace(write=digest.update), protocol=5).dump(question)
         return self._folder / f"{self._prefix}-{digest.hexdigest()[:32]}.npz"
 
     def read(self, entry: Path) -> list[State] | None:
