@@ -52,6 +52,14 @@ class Design:
         """The number of parameters."""
         return self.family.size + 1 + len(self.regressors)
 
+    @property
+    def footprint(self) -> int:
+        """The bytes that a fit's matrices take, with their copies and factors."""
+        width = self.layout.width + 8
+        return (
+            64 * width * (width + self.family.size) + 16 * self.family.size * self.family.diagonals
+        )
+
     @cached_property
     def places(self) -> dict[str, int]:
         """Each regressor's place among the coefficients."""

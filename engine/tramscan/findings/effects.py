@@ -78,11 +78,8 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
         replace(design, family=own, fixed=fixed, treatment=treatment.column.name),
         start.baseline[origins],
     )
-    fit = yield from maximise(
-        start,
-        rows,
-        [OBSERVED, *matrices_for(scanned.clusters, wanted=not is_trusted(design))],
-    )
+    kinds = [OBSERVED, *matrices_for(scanned.clusters, wanted=not is_trusted(design))]
+    fit = yield from maximise(start, rows, kinds, far=False)
     if not fit.converged:
         return failed("the refit did not converge")
     places, infinite = (

@@ -24,7 +24,7 @@ from tramscan.design.splines import indicators, line, missing_indicator, spline
 from tramscan.errors import InputError
 from tramscan.families.squares import Squares
 from tramscan.fit.classical import without_effects
-from tramscan.fit.newton import REFIT_TOLERANCE, Fit, maximise
+from tramscan.fit.newton import Fit, refit
 from tramscan.fit.uncertainty import unbounded
 from tramscan.kernels import readings as read
 from tramscan.kernels.grids import ROWS
@@ -116,7 +116,7 @@ def _select(
     passes, rows = cohort.passes, cohort.rows
     sound = dict(chosen)
     for done in range(_MOST_ROUNDS + 1):
-        fit = passes.run(maximise(_with(fitted, chosen), rows, [], REFIT_TOLERANCE))
+        fit = passes.run(refit(_with(fitted, chosen), rows, far=not done))
         fitted, sums = fit.fitted, fit.sums
         information = min(
             sums.observed**2 / max(sums.squares, 1e-300) * fitted.design.family.unit**2,

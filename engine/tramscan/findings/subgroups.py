@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from tramscan.binning.candidates import Candidate, Coded, InBins
+from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.labels import (
     OTHER_LEVELS,
     cut_label,
@@ -15,6 +16,7 @@ from tramscan.binning.labels import (
     range_label,
     value_label,
 )
+from tramscan.design.design import Fitted
 from tramscan.design.features import totals
 from tramscan.findings.analysis import Analysis
 from tramscan.findings.effects import Effects, carried, estimate_group, with_constant_effect
@@ -25,6 +27,9 @@ from tramscan.kernels.centering import ROWS
 from tramscan.kernels.tails import log_chi_square_tail
 from tramscan.limits import FEWEST_ROWS
 from tramscan.passes.features import Flags
+from tramscan.passes.partitions import Partition, in_group
+from tramscan.passes.rows import Rows
+from tramscan.passes.steps import Steps
 from tramscan.scan.tests import Profile
 
 MOST_LEVELS = 20
@@ -32,12 +37,26 @@ _MOST_VALUES = 8  # A prespecified number with more is cut at its median, unless
 Groups = list[tuple[str, Flags]]
 
 
-def _estimates(analysis: Analysis, coded: Coded, groups: Groups) -> Iterator[Effects]:
-    passes, start = analysis.setting.cohort.passes, with_constant_effect(analysis)
-    passes.run(passes.rows.hold([coded]))
-    for _, chosen in groups:
-        subset = passes.where(InBins(coded, chosen), carried(analysis, start))
-        yield subset.run(estimate_group(analysis, start, subset.rows))._replace(fit=None)
+def _estimates(analysis: Analysis, cuts: Sequence[tuple[Coded, Groups]]) -> list[list[Effects]]:
+    """Estimate the effect in each group of each of these ways to cut the rows."""
+    cohort, start = analysis.setting.cohort, with_constant_effect(analysis)
+    passes, clusters, design = cohort.passes, analysis.setting.clusters, start.design
+    passes.run(cohort.rows.hold(coded for coded, _ in cuts))
+    sizes = passes.gather(totals(coded, coded.size + 1, None) for coded, _ in cuts)
+    estimate, common, work = partial(_estimate, analysis, start), {*carried(analysis, start)}, []
+    for (coded, groups), (counts,) in zip(cuts, sizes, strict=True):
+        homes = np.full(coded.size + 1, len(groups), np.uint16)
+        partition = Partition(coded, homes, len(groups))
+        for group, (_, chosen) in enumerate(groups):
+            homes[chosen], count = group, int(counts[chosen].sum())
+            work.append(in_group(estimate, partition, group, cohort.rows, count, common))
+    by_cluster = 8 * clusters.count * len(analysis.columns) if clusters else 0
+    found = iter(passes.gather(work, footprint=design.footprint + by_cluster, row_bytes=8))
+    return [list(islice(found, len(groups))) for _, groups in cuts]
+
+
+def _estimate(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effects]:
+    return (yield from estimate_group(analysis, start, rows))._replace(fit=None)
 
 
 def _each_code(labels: Sequence[str]) -> Groups:
@@ -68,13 +87,15 @@ class Followed(NamedTuple):
 
 def follow_flags(analysis: Analysis, ranking: Ranking) -> Followed:
     """Estimate the effect in the groups of each survivor and shown lead."""
-    found = Followed([], [], {})
-    for row, profile in ranking.followed():
-        column, candidate = int(ranking.column_at[row]), profile.coded.candidate
+    found, followed = Followed([], [], {}), ranking.followed()
+    cuts = [_cuts(analysis, ranking, *one) for one in followed] if analysis.null else []
+    estimates = iter(_estimates(analysis, [cut for own in cuts for cut in own]) if cuts else ())
+    for place, (row, profile) in enumerate(followed):
+        column = int(ranking.column_at[row])
         own = {
             "outcome": analysis.name,
             "column": analysis.columns[column],
-            "candidate": candidate.name,
+            "candidate": profile.coded.candidate.name,
         }
         if analysis.null is None:
             rows = profile.code_rows[:-1].sum()
@@ -82,52 +103,41 @@ def follow_flags(analysis: Analysis, ranking: Ranking) -> Followed:
                 {**own, "group": "all", "n": rows, "status": "no effect can be estimated"}
             )
             continue
-        if not profile.ordered:
-            coded, groups = profile.coded, _notable_levels(profile)
-        elif not analysis.question.classic:
-            coded, above = profile.coded, profile.group_of > profile.readings[read.BEST]
-            groups = list(
-                zip(
-                    side_labels(ranking, row, profile),
-                    [(profile.group_of >= 0) & ~above, above],
-                    strict=True,
-                )
-            )
-        else:  # The classic split may lie inside a bin.
-            coded, groups = (
-                Coded.at(candidate, np.array(ranking.split(row)[:1])),
-                _each_code(side_labels(ranking, row, profile)),
-            )
-        effects = list(_estimates(analysis, coded, groups))
-        rows = [
-            {**own, "group": label, **one.rows[column]}
-            for (label, _), one in zip(groups, effects, strict=True)
+        effects = list(islice(estimates, len(cuts[place])))
+        tables = [
+            [
+                {**own, "group": label, **one.rows[column]}
+                for (label, _), one in zip(groups, by_group, strict=True)
+            ]
+            for (_, groups), by_group in zip(cuts[place], effects, strict=True)
         ]
-        found.subgroups.extend(rows)
-        found.sides.update({row: effects} if profile.ordered else {})
+        found.subgroups.extend(tables[0])
+        found.sides.update({row: effects[0]} if profile.ordered else {})
         if not analysis.question.classic:
-            steps = (
-                _curve(analysis, profile, column)
-                if profile.ordered and len(profile.groups) > 2
-                else rows
-            )
-            found.curves.extend(
-                own | step for step in _drawn(analysis, steps, ordered=profile.ordered)
-            )
+            steps = _drawn(analysis, tables[-1], ordered=profile.ordered)
+            found.curves.extend(own | step for step in steps)
     return found
 
 
-def _curve(analysis: Analysis, profile: Profile, column: int) -> list[Row]:
-    homes = profile.group_of
-    groups = [
-        (span_label(profile, *span), (homes >= span[0]) & (homes <= span[1]))
-        for span in curve_spans(profile)
+def _cuts(
+    analysis: Analysis, ranking: Ranking, row: int, profile: Profile
+) -> list[tuple[Coded, Groups]]:
+    """Give a flag's subgroups, then the steps of its curve if they differ."""
+    coded, homes = profile.coded, profile.group_of
+    if not profile.ordered:
+        return [(coded, _notable_levels(profile))]
+    labels = side_labels(ranking, row, profile)
+    if analysis.question.classic:  # Its split may lie inside a bin.
+        return [(Coded.at(coded.candidate, np.array(ranking.split(row)[:1])), _each_code(labels))]
+    above = homes > profile.readings[read.BEST]
+    sides = list(zip(labels, [(homes >= 0) & ~above, above], strict=True))
+    if len(profile.groups) < 3:
+        return [(coded, sides)]
+    steps = [
+        (span_label(profile, first, last), (homes >= first) & (homes <= last))
+        for first, last in curve_spans(profile)
     ]
-    effects = _estimates(analysis, profile.coded, groups)
-    return [
-        {"group": label, **one.rows[column]}
-        for (label, _), one in zip(groups, effects, strict=True)
-    ]
+    return [(coded, sides), (coded, steps)]
 
 
 def _drawn(analysis: Analysis, steps: list[Row], *, ordered: bool) -> Iterator[Row]:
@@ -153,9 +163,10 @@ def prespecified_rows(
         estimate_group(analysis, with_constant_effect(analysis), cohort.rows)
     )
     tables = [[{"variable": None, "group": "all", **row}] for row in overall.rows]
-    for candidate, cuts in variables.items():
-        coded, groups = _prespecified_groups(analysis, candidate, cuts)
-        found = list(_estimates(analysis, coded, groups))
+    cuts = [_prespecified_groups(analysis, *variable) for variable in variables.items()]
+    for candidate, (_, groups), found in zip(
+        variables, cuts, _estimates(analysis, cuts), strict=True
+    ):
         for column, table in enumerate(tables):
             own = {
                 "variable": candidate.name,

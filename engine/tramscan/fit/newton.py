@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tramscan.design.design import Fitted, Sums
+from tramscan.design.design import Design, Fitted, Sums
 from tramscan.design.information import Solver
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.passes.features import Floats
@@ -20,7 +20,7 @@ from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, locally
 
 TOLERANCE, REFIT_TOLERANCE = 1e-9, 3e-4
-_GUIDED_TOLERANCE = 1e-5  # A last pass with the exact Hessian squares that.
+_LEFT_FOR_LAST = 1e-5  # A last pass with the exact Hessian squares that.
 _ERRORS_LEFT = 0.25  # In standard errors of all parameters together; a test feels a part of it.
 MOST_PASSES = 150
 NO_SHARE = 1e-12  # Of the information, up to rounding.
@@ -77,6 +77,67 @@ def _solver(fitted: Fitted, sums: Sums, earlier: Solver | None, factor: float = 
     return design.family.solver(information, design.order(), earlier.free if earlier else None)
 
 
+class _Course:
+    """Gives steps by a Hessian that may be `guessed` or old, and judges how far they leave to go.
+
+    A step has two `sizes`: that of the shifts, and that of the coefficient that moves most, since
+    rare levels and outliers hardly move the mean shift. `rates` are the shares of them that the
+    step will leave. A `guessed` Hessian is expected to leave that share.
+    """
+
+    def __init__(self, design: Design, tolerance: float, solver: Solver, guessed: float) -> None:
+        self.design, self.family, self.tolerance = design, design.family, tolerance
+        self.solver, self.guessed, self.fresh = solver, guessed, not guessed
+        self.sizes = self.rates = self.allowed = np.full(2, math.inf)
+        self.secants: list[tuple[Floats, Floats, float]] = []
+
+    def renew(self, solver: Solver) -> None:
+        """Go on by the exact Hessian."""
+        self.solver, self.guessed, self.fresh, self.secants = solver, 0.0, True, []
+
+    def learn(self, move: Floats, fall: Floats) -> None:
+        """Correct the Hessian by the gradient's `fall` along a move, as BFGS does."""
+        self.fresh, bend = False, float(move @ fall)
+        if self.family.banded and bend > 0.0:  # Any other baseline has bounds.
+            self.secants.append((move, fall, bend))
+
+    def step(self, sums: Sums, parameters: Floats) -> Floats:
+        """Give the next step, and measure it."""
+        gradient, family, weights = sums.gradient.copy(), self.family, []
+        for move, fall, bend in reversed(self.secants):
+            weights.append(move @ gradient / bend)
+            gradient -= weights[-1] * fall
+        step = self.solver.step(gradient, parameters)
+        for move, fall, bend in self.secants:
+            step += (weights.pop() - fall @ step / bend) * move
+        gain, observed, before = abs(sums.gradient @ step), max(sums.observed, 1e-300), self.sizes
+        sizes = np.array([math.sqrt(gain / observed), np.abs(step[family.size :]).max()])
+        sizes = self.sizes = sizes / family.unit
+        if self.guessed:
+            rates = np.full(2, max(self.guessed, sizes[_SHIFTS] / before[_SHIFTS]))
+        elif self.fresh:  # Newton's error is of the second order.
+            rates = family.curvature * sizes
+        else:  # An older Hessian errs twice as much as it did on average over the last step.
+            rates = 2.0 * sizes / np.maximum(before, 1e-300)
+        # A step that gains much of the log-likelihood also leaves the other sums far behind.
+        self.rates = rates.clip(float(gain > 0.1 * abs(sums.log_likelihood)), 1.0)
+        errors = _ERRORS_LEFT * math.sqrt(sums.squares) / observed / family.unit
+        self.allowed = np.minimum([self.tolerance, 100.0 * self.tolerance], [errors, _LARGEST_LEFT])
+        return step
+
+    def arrives(self) -> bool:
+        """Say whether the last step leaves less than is allowed."""
+        return bool((self.sizes * self.rates < self.allowed).all())
+
+    def needs_hessian(self) -> bool:
+        """Say whether a new Hessian would cost less than the steps that it saves."""
+        patience = 1 + min(len(self.design.regressors) // 100, 4)
+        too_slow = self.sizes * self.rates ** (1 + patience) > 2.0 * self.allowed
+        if self.guessed:
+            return bool(self.rates[_SHIFTS] > _SLOW_RATE)
+        return bool(too_slow[_SHIFTS] or (too_slow[_LARGEST] and not self.fresh))
+
+
 def climb(
     start: Fitted,
     tolerance: float,
@@ -86,9 +147,7 @@ def climb(
 ) -> Steps[Fit]:
     """Climb until the error left in the shifts is below `tolerance`, in the family's units.
 
-    A step has two `sizes`: that of the shifts, and that of the coefficient that moves most, since
-    rare levels and outliers hardly move the mean shift. `rates` are the shares of them that the
-    step will leave. An `earlier` fit of the same regressors says which are collinear.
+    An `earlier` fit of the same regressors says which are collinear.
     """
     design, family = start.design, start.design.family
     fitted = Fitted(design, guide.parameters) if guide else start
@@ -96,38 +155,20 @@ def climb(
     if not math.isfinite(sums.log_likelihood) and guide:
         return (yield from climb(start, tolerance, None, most_passes))
     solver = guide.solver if guide else _solver(fitted, sums, earlier)
-    passes, iterations, converged, stalled = 1, 0, False, False
-    # The steps by an older Hessian that cost less than a new one.
-    patience = 1 + min(len(design.regressors) // 100, 4)
-    sizes, fresh = np.full(2, math.inf), not guide
+    course = _Course(design, tolerance, solver, guide.rate if guide else 0.0)
+    passes, iterations, converged, spent = 1, 0, False, False
     while math.isfinite(sums.log_likelihood):
-        step, observed = solver.step(sums.gradient, fitted.parameters), max(sums.observed, 1e-300)
-        gain, iterations, before = float(sums.gradient @ step), iterations + 1, sizes
-        sizes = np.array([math.sqrt(abs(gain) / observed), np.abs(step[family.size :]).max()])
-        sizes /= family.unit
-        error = math.sqrt(sums.squares) / observed / family.unit
-        allowed = np.array(
-            [min(tolerance, _ERRORS_LEFT * error), min(100.0 * tolerance, _LARGEST_LEFT)]
-        )
-        if guide:
-            rates = np.full(2, max(guide.rate, sizes[_SHIFTS] / before[_SHIFTS]))
-        elif fresh:  # Newton's error is of the second order.
-            rates = family.curvature * sizes
-        else:  # An older Hessian errs twice as much as it did on average over the last step.
-            rates = 2.0 * sizes / np.maximum(before, 1e-300)
-        # A step that gains much of the log-likelihood also leaves the other sums far behind.
-        rates = rates.clip(float(abs(gain) > 0.1 * abs(sums.log_likelihood)), 1.0)
+        step, iterations = course.step(sums, fitted.parameters), iterations + 1
+        gain = float(sums.gradient @ step)
         spent = abs(gain) < _SPENT * family.dispersion
-        converged = bool((sizes * rates < allowed).all() or (spent and sizes[_LARGEST] < _AT_REST))
-        stalled = spent and not converged
-        if converged or stalled:
+        converged = course.arrives() or bool(spent and course.sizes[_LARGEST] < _AT_REST)
+        if converged or spent:
             fitted = Fitted(design, fitted.parameters + step * converged)
             break
-        too_slow = sizes * rates ** (1 + patience) > 2.0 * allowed
-        exact = too_slow[_SHIFTS] or (too_slow[_LARGEST] and not fresh)
-        exact = rates[_SHIFTS] > _SLOW_RATE if guide else exact
-        length, trial = min(1.0, _LONGEST_STEP / sizes[_SHIFTS]), None
-        if guide and (baseline := np.abs(step[: family.size]).max(initial=0.0)) > _LONGEST_GUIDED:
+        exact, trial = course.needs_hessian(), None
+        length = min(1.0, _LONGEST_STEP / course.sizes[_SHIFTS])
+        baseline = np.abs(step[: family.size]).max(initial=0.0)
+        if course.guessed and baseline > _LONGEST_GUIDED:
             length, exact = min(length, _LONGEST_GUIDED / baseline), True
         while passes < most_passes and trial is None and length > 1e-12:
             moved, passes = Fitted(design, fitted.parameters + length * step), passes + 1
@@ -137,11 +178,13 @@ def climb(
                 length, trial, exact = 0.3 * length, None, True
         if trial is None:
             break
-        fitted, fresh = moved, exact
-        sums = trial if exact else trial._replace(matrices=sums.matrices)
         if exact:
-            solver, guide = _solver(fitted, sums, solver), None
-    return Fit(fitted, solver, sums, converged or stalled, stalled, iterations)
+            course.renew(_solver(moved, trial, course.solver))
+        else:
+            course.learn(length * step, sums.gradient - trial.gradient)
+        fitted, sums = moved, trial if exact else trial._replace(matrices=sums.matrices)
+    stalled = spent and not converged
+    return Fit(fitted, course.solver, sums, converged or stalled, stalled, iterations)
 
 
 def _guide(start: Fitted, rows: Rows) -> Steps[_Guide | None]:
@@ -161,16 +204,17 @@ def _guide(start: Fitted, rows: Rows) -> Steps[_Guide | None]:
     )
 
 
-def _refined(fit: Fit, rows: Rows, tolerance: float) -> Steps[Fit]:
-    """Climb again if the family's likelihood depends on a first fit."""
+def _optimum(
+    start: Fitted, rows: Rows, tolerance: float, guide: _Guide | None, earlier: Solver | None = None
+) -> Steps[Fit]:
+    """Climb, and climb again if the family's likelihood depends on a first fit."""
+    fit = yield from climb(start, tolerance, guide, MOST_PASSES, earlier)
     design = fit.fitted.design
-    if not (
-        fit.converged and (family := (yield from design.family.refined(fit.fitted.hessian_under)))
-    ):
-        return fit
-    yield from rows.hold(family.inputs)
-    start = Fitted(replace(design, family=family), fit.fitted.parameters)
-    return (yield from climb(start, tolerance, None, MOST_PASSES, fit.solver))
+    if fit.converged and (family := (yield from design.family.refined(fit.fitted.hessian_under))):
+        yield from rows.hold(family.inputs)
+        start = Fitted(replace(design, family=family), fit.fitted.parameters)
+        return (yield from climb(start, tolerance, None, MOST_PASSES, fit.solver))
+    return fit
 
 
 def refit(
@@ -180,23 +224,19 @@ def refit(
     yield from rows.hold(start.design.features)
     if far and (guide := (yield from _guide(start, rows))):
         start = Fitted(start.design, guide.parameters)
-    fit = yield from climb(start, REFIT_TOLERANCE, None, MOST_PASSES, earlier)
-    return (yield from _refined(fit, rows, REFIT_TOLERANCE))
+    return (yield from _optimum(start, rows, REFIT_TOLERANCE, None, earlier))
 
 
-def maximise(
-    start: Fitted, rows: Rows, kinds: Sequence[int], tolerance: float = TOLERANCE
-) -> Steps[Fit]:
+def maximise(start: Fitted, rows: Rows, kinds: Sequence[int], *, far: bool = True) -> Steps[Fit]:
     """Find the optimum. One more pass there sums these `kinds` of matrix, and gives a last step."""
     yield from rows.hold(start.design.features)
-    if guide := (yield from _guide(start, rows)):
-        # A sandwich feels what a guided climb leaves for the last step.
-        tolerance = max(
-            tolerance, _GUIDED_TOLERANCE / (30.0 if start.design.family.robust else 1.0)
-        )
-    fit = yield from climb(start, tolerance, guide, MOST_PASSES)
-    fit = yield from _refined(fit, rows, tolerance)
-    if not (fit.converged and kinds):
+    guide = (yield from _guide(start, rows)) if far else None
+    # The errors feel what is left for the last step, and a sandwich most. A group's own are not
+    # shown, and the ends of its interval, which narrows with its rows, stay right to five digits.
+    left = _LEFT_FOR_LAST * (1.0 if far else 0.1 * math.sqrt(rows.count))
+    left /= 30.0 if start.design.family.robust else 1.0
+    fit = yield from _optimum(start, rows, left if guide or not far else TOLERANCE, guide)
+    if not fit.converged:
         return fit
     sums = yield from _evaluate(fit.fitted, kinds)
     solver = _solver(fit.fitted, sums, fit.solver)
