@@ -242,6 +242,18 @@ def _strong_effect(d: Draw) -> dict:
     return {"y": d.latent(1.5 * d.g, 3.0) > 2}
 
 
+@_further("spread differs by candidate, with an effect")
+def _spread_and_effect(d: Draw) -> dict:
+    return {"y": d.latent(effect=1.0) * np.exp(0.25 * d.g)}
+
+
+@_further("the grades' cutpoints differ by candidate")
+def _own_cutpoints(d: Draw) -> dict:
+    d.g = d.coin(0.4)
+    grades = np.digitize(d.latent(effect=0.7) * (1 + 0.6 * d.g), [-2.5, -0.8, 0.8, 2.5])
+    return {"y": grades, "kind": "ordinal", **ADJUSTED}
+
+
 @_further("floor and ceiling")
 def _clipped(d: Draw) -> dict:
     return {"y": np.round(10 * d.latent(d.g, 1.0)).clip(-10, 20), "kind": "continuous"}

@@ -69,6 +69,26 @@ def _visits(d: Draw) -> dict:
     return {"y": np.ceil(3 * time.clip(max=2)), "event": time < 2, **ADJUSTED}
 
 
+@_hazards("the baseline's shape differs by candidate")
+def _shapes(d: Draw) -> dict:
+    time = d.rng.exponential(1 / _rate(d)) ** np.exp(-0.3 * d.g)
+    return {"y": np.minimum(time, 2.0), "event": time < 2.0, **ADJUSTED}
+
+
+def _paired(d: Draw, most: int) -> np.ndarray:
+    """Match the rows into at most so many sets, which share `g`, and give each row's set."""
+    sets = np.arange(d.rows) // 2 % most
+    d.t, d.g = np.arange(d.rows) % 2, d.g[sets]
+    return sets
+
+
+@_hazards("matched pairs")
+def _matched(d: Draw) -> dict:
+    sets = _paired(d, 400)
+    time = d.rng.exponential(np.exp(d.normal()[sets] - 0.4 * d.a - EFFECT * d.t))
+    return {"y": np.minimum(time, 3.0), "event": time < 3.0, "baseline_by": sets}
+
+
 @_ratio("overdispersed counts", dispersion=2.0, **ADJUSTED)
 @_ratio("confounder", confounding=0.7)
 @_ratio("prognostic candidate")
@@ -105,6 +125,19 @@ def _means(d: Draw, confounding: float) -> dict:
 def _count_difference(d: Draw) -> dict:
     mean = np.exp(0.4 * d.a + 0.5 * d.g) + EFFECT * d.t
     return {"y": d.rng.poisson(d.rng.gamma(0.5, 2 * mean)), "effect": "difference", **ADJUSTED}
+
+
+@_difference("a crossover")
+def _crossover(d: Draw) -> dict:
+    sets = _paired(d, 400)
+    y, d.a = 2 * d.normal()[sets] + EFFECT * d.t + d.noise, sets
+    return {"y": y, "effect": "difference", "categorical": ["a"]}
+
+
+@_difference("a correlate of a confounder with a threshold")
+def _age_limit(d: Draw) -> dict:
+    d.g, d.t = 0.7 * d.a + 0.7 * d.g, d.coin(expit(2.0 * (d.a > 0.4) - 1))
+    return {"y": 2.0 * (d.a > 0.4) + EFFECT * d.t + d.noise, "effect": "difference"}
 
 
 @_difference("risks")
@@ -155,10 +188,11 @@ def measure_cases(measure: str) -> Iterator[Case | Pool]:
         targets = {"flags": (0.02, 0.07)}
         if name == "revenue":
             targets |= {"covers": ANY, "status warns": ANY, "covers, or status warns": (0.93, 1)}
-        # Where the model leaves `g` out, its coefficient is another quantity than `EFFECT`.
-        elif name not in ("confounder", "prognostic candidate"):
+        # Where the model leaves a term out, its coefficient is another quantity than `EFFECT`.
+        elif not any(word in name for word in ("confounder", "prognostic candidate", "shape")):
             targets["covers"] = ANY if name == "six visits" else COVERAGE  # That is Efron's.
-        yield case("5k", name, 5_000, 2_000, targets)
+        rows = ("800", 800) if name in ("matched pairs", "a crossover") else ("5k", 5_000)
+        yield case(rows[0], name, rows[1], 2_000, targets)
     large = [case("200k", name, 200_000, 100, {"flags": ANY}) for name in COHORTS[measure]]
     yield Pool(f"{measure} 200k, pooled", large, {"flags": (-np.inf, 0.07)})
     if "revenue" in COHORTS[measure]:

@@ -85,10 +85,15 @@ def _job_files(folder: str, jobs: Sequence[Mapping[str, Any]]) -> list[Path]:
     return files
 
 
-def whole_command(job: Mapping[str, Any], runs: int = 1, first: Collection[str] = ()) -> Cost:
+def whole_command(
+    job: Mapping[str, Any],
+    runs: int = 1,
+    first: Collection[str] = (),
+    env: Mapping[str, str] | None = None,
+) -> Cost:
     """Run a job through the command line. `first` are the candidates that it must rank first."""
     with tempfile.TemporaryDirectory() as folder:
-        cost = command_cost([*TRAMSCAN, "run", *_job_files(folder, [job])], runs)
+        cost = command_cost([*TRAMSCAN, "run", *_job_files(folder, [job])], runs, env)
         check_first(tramscan.load_results(Path(folder, "results")).scan, first)
     return cost
 

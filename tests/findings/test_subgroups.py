@@ -132,3 +132,27 @@ def test_pure_noise_costs_only_a_few_refits():
     results = trials.analyse(data.join(noise), "binary", candidates=["g*"], subgroups=True)
     assert results.scan.flag.sum() > 10
     assert results.subgroups.candidate.unique().tolist() == results.scan.candidate[:6].tolist()
+
+
+def test_tiny_arms_give_no_interval_and_no_tiny_p_interaction():
+    found, shares = [], [0.4, 0.25, 0.15, 0.08, 0.05, 0.03, 0.02, 0.02]
+    for rng in map(np.random.default_rng, range(20)):
+        t, segment = 1 * (rng.random(2000) < 0.05), rng.choice(list("abcdefgh"), 2000, p=shares)
+        data = pd.DataFrame({"y": 0.3 * t + rng.normal(size=2000), "t": t, "u": segment})
+        found += [
+            trials.analyse(data, "difference", covariates=[], prespecified=["u"]).prespecified
+        ]
+    assert sum(table.p_interaction[1] < 0.05 for table in found) < 4
+    groups = pd.concat(found)
+    assert groups.difference_low[groups.n_treated < 5].isna().all()
+    small = groups[groups.n_treated.between(5, 15)]
+    assert ((small.difference_low < 0.3) & (small.difference_high > 0.3)).mean() > 0.88
+
+
+def test_p_interaction_sees_a_modifier_within_clusters():
+    rng = np.random.default_rng(0)
+    school, sex = np.arange(4000) // 100, rng.integers(2, size=4000)
+    y = school % 2 * (0.5 + 0.35 * sex) + rng.normal(size=40)[school] + rng.normal(size=4000)
+    data = pd.DataFrame({"y": y, "t": school % 2, "school": school, "u": sex})
+    keys = {"covariates": [], "cluster": "school", "prespecified": ["u"]}
+    assert trials.analyse(data, "difference", **keys).prespecified.p_interaction[1] < 0.001

@@ -173,7 +173,17 @@ def example(outcomes=("y",), candidates=6, flagged=3, decorate="{}", effect="odd
         "null_effects": {},
         **dict.fromkeys(("baseline_by_arm", "from_flow"), False),
         **dict.fromkeys(("event", "exposure", "overlap", "moved", "clusters", "global_p")),
-        **{key: [] for key in ("prognostic", "curves", "confounders", "modelled", "uninformative")},
+        **{
+            key: []
+            for key in (
+                "prognostic",
+                "curves",
+                "confounders",
+                "incomplete",
+                "modelled",
+                "uninformative",
+            )
+        },
         **record,
     }
     run = {

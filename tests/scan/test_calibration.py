@@ -104,7 +104,7 @@ def noise_p_values(draw, tables, **keys):
 
 def test_hazards_with_a_coefficient_for_every_few_events():
     def draw(rng):
-        site, t, followed = rng.integers(80, size=200), rng.integers(2, size=200), rng.random(200)
+        site, t, followed = rng.integers(45, size=200), rng.integers(2, size=200), rng.random(200)
         time = rng.exponential(0.5 * np.exp(-0.4 * t))
         ended = {"y": np.minimum(time, followed), "died": time < followed}
         return pd.DataFrame({"t": t, "site": site.astype(str), **ended})
@@ -173,4 +173,4 @@ def test_a_refit_stops_where_no_test_can_tell(kind, keys, monkeypatch):
     assert (found.misfit_p < 1e-3).all()
     monkeypatch.setattr("tramscan.fit.newton.REFIT_TOLERANCE", 1e-14)
     exact = trials.scanned(data, kind, list(found.index), **keys)
-    np.testing.assert_allclose(found.stat, exact.stat[found.index], atol=0.03)
+    np.testing.assert_allclose(found.stat, exact.stat[found.index], atol=0.01)

@@ -79,9 +79,9 @@ def test_no_headline_claims_a_test_that_three_clusters_cannot_give(tmp_path):
 
 def test_bystanders_are_explained_by_the_modifier():
     """`x1` flags only because a strong modifier that the model lacks bends its odds ratios."""
-    data = trials.trial("continuous", 100_000, effect=lambda data: 0.5 + 3.0 * (data.u > 0))
+    data = trials.trial("binary", 100_000, effect=lambda data: 0.5 + 3.0 * (data.u > 0))
     data["copy"] = data.u + 0.7 * data.v
-    table = trials.scanned(data, "continuous", ["x1", "copy", "u"], covariates=["x1", "x2", "u"])
+    table = trials.scanned(data, "binary", ["x1", "copy", "u"], covariates=["x1", "x2", "u"])
     assert table.survives.all()
     assert table.explained_by.fillna("").to_dict() == {"u": "", "copy": "u", "x1": "u"}
 

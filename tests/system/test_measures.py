@@ -48,6 +48,14 @@ def twin_interval(kind, data, design, levels=None):
     robust = design != "plain" or kind in ("rate", "difference")
     errors = fit.robust_errors(clusters) if robust else np.sqrt(np.diag(fit.covariance))
     reach = stats.norm.ppf(0.975)
+    if robust and clusters is None:  # Welch's, with the residuals' shrinkage undone.
+        treated, rows = data.t.sum(), len(data)
+        one, other = np.array([[treated, rows - treated]] + [[rows / 2] * 2] * (len(TERMS) - 1)).T
+        left = (rows - len(TERMS) - (kind in ("binary", "rate", "difference"))) / (rows - 2)
+        variance = 1 / one + 1 / other
+        freedom = variance**2 / (one**-2.0 / (one - 1) + other**-2.0 / (other - 1))
+        shrunk = (one - 1) / one**2 + (other - 1) / other**2
+        reach = stats.t.ppf(0.975, freedom * left) * np.sqrt(variance / shrunk / left)
     if clusters is not None:  # Student's, for the effective number of clusters.
         squares = naive_fits.indicators(clusters).T @ fit.influence**2
         count = squares.sum(axis=0) ** 2 / np.sum(squares**2, axis=0)
@@ -130,7 +138,9 @@ def test_subgroups_and_nodes_are_refits(study, kind, design):
         assert shifts(results.scan, kind, side)[0] == effect
     (low, other), (effect, more), _ = intervals(results.prespecified[1:], kind)
     p = 2 * stats.norm.sf(abs(effect - more) / np.hypot(effect - low, more - other) * 1.959964)
-    assert results.prespecified.p_interaction[1] == pytest.approx(p, rel=1e-5)
+    assert results.prespecified.p_interaction[1] == pytest.approx(p, abs=0.1)  # Wald's is near.
+    scanned = trials.scanned(data, kind, ["sex"], **DESIGNS[design]).p_value["sex"]
+    assert results.prespecified.p_interaction[1] == pytest.approx(scanned, rel=1e-5)
 
 
 @pytest.mark.parametrize(

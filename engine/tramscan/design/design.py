@@ -15,6 +15,7 @@ from tramscan.kernels.likelihood import mirror
 from tramscan.kernels.memory import aligned_zeros
 from tramscan.kernels.sparse import VECTOR
 from tramscan.passes.features import Feature, Floats
+from tramscan.passes.rows import Rows
 from tramscan.passes.steps import State, Steps, Summing, over_rows
 from tramscan.storage.chunks import Chunk
 
@@ -52,13 +53,10 @@ class Design:
         """The number of parameters."""
         return self.family.size + 1 + len(self.regressors)
 
-    @property
-    def footprint(self) -> int:
-        """The bytes that a fit's matrices take, with their copies and factors."""
-        width = self.layout.width + 8
-        return (
-            64 * width * (width + self.family.size) + 16 * self.family.size * self.family.diagonals
-        )
+    def footprint(self, added: int = 0) -> int:
+        """Give the bytes of a fit's matrices and their factors, with some regressors `added`."""
+        width, size = self.layout.width + 2 * added + 8, self.family.size  # Two for each segment.
+        return 64 * width * (width + size) + 16 * size * self.family.diagonals
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -135,6 +133,14 @@ class Fitted:
             design,
             np.concatenate([self.baseline if baseline is None else baseline, coefficients[places]]),
         )
+
+    def by_stratum(self, strata: Feature, count: int, rows: Rows) -> Steps["Fitted"]:
+        """Give each stratum a copy of the baseline, if it has a shape."""
+        if (copies := self.design.family.by_stratum(strata, count)) is None:
+            return self
+        family, origins = yield from copies.on_rows(rows)
+        baseline = np.tile(self.baseline, count)[origins]
+        return self.recoded(replace(self.design, family=family), baseline)
 
     def constants(self, *, expected: bool) -> tuple[Any, ...]:
         """Give a kernel's arguments that are the same for every chunk."""

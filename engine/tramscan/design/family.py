@@ -145,8 +145,8 @@ class Family(ABC):
         yield from ()
         return None
 
-    def by_arm(self, arms: Feature, count: int) -> "Family | None":
-        """Give each arm a copy of the baseline, unless it has no shape that could differ."""
+    def by_stratum(self, strata: Feature, count: int) -> "Family | None":
+        """Give each stratum a copy of the baseline, unless it has no shape that could differ."""
         return None
 
     def positions(self) -> Floats:

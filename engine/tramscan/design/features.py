@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tramscan.design.family import NO_VALUES
+from tramscan.design.regressors import Regressor
 from tramscan.kernels.likelihood import tally
 from tramscan.passes.features import Feature, Floats
 from tramscan.passes.steps import State, Steps, Summing, over_rows
@@ -61,6 +62,12 @@ class Within(Feature):
     def compute(self, chunk: Chunk) -> Floats:
         values = self.origin.values(chunk)
         return ((values > self.low) & (values <= self.high)).astype(np.float64)
+
+
+def feature_of(regressor: Regressor) -> Feature:
+    """Give a regressor's number as it is stored, or the indicator of its level."""
+    level = regressor.level
+    return regressor.feature if level < 0 else Within(regressor.feature, level - 1, level)
 
 
 class _Tally(Summing):

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from tramscan.binning.candidates import Coded
+from tramscan.design.features import Lookup
 from tramscan.design.regressors import Regressor, Role
 from tramscan.kernels.grids import NEXT, ROWS, TIED
 from tramscan.kernels.tiles import IS_MISSING
@@ -55,6 +56,16 @@ def missing_indicator(name: str, feature: Feature, role: Role) -> Regressor:
     return Regressor(missing_name(name), name, feature, IS_MISSING, role=role)
 
 
+def step(name: str, feature: Feature, low: float, high: float, number: int = 0) -> list[Regressor]:
+    """Give a curve that rises by one from `low` to `high`, if floats can hold its slope."""
+    if not 1e-300 < high - low < math.inf:
+        return []
+    scale, label = 1.0 / (high - low), f"{name}[step {number}]"
+    return [
+        Regressor(label, name, feature, center=low, scale=scale, low=low, high=high, role="curve")
+    ]
+
+
 def pieces(
     name: str, feature: Feature, knots: Sequence[float], center: float, role: Role
 ) -> list[Regressor]:
@@ -95,11 +106,13 @@ def spline(coded: Coded, information: float, role: Role) -> list[Regressor]:
     knots = np.unique(coded.candidate.numbers_of(np.concatenate(keys)))
     knots = knots[np.abs(knots) < 1e300]
     knots = knots[np.diff(knots, prepend=-math.inf) > 1e-300].tolist()
+    numbers = coded.candidate.numbers
+    if len(knots) < 2 and role != "chosen":  # No line joins such values, but one joins their bins.
+        numbers = Lookup(coded, np.append(np.arange(len(grid)), np.nan))
+        knots = np.unique([0.0, *chosen, len(grid) - 1]).tolist()
     if len(knots) < 2:
         return []
-    found = pieces(
-        coded.candidate.name, coded.candidate.numbers, knots, knots[len(knots) // 2], role
-    )
+    found = pieces(coded.candidate.name, numbers, knots, knots[len(knots) // 2], role)
     if role != "chosen":  # It serves these rows alone, among which a candidate may be infinite.
         found[0] = replace(found[0], low=knots[0])
         found[-1] = replace(found[-1], high=knots[-1])

@@ -29,7 +29,7 @@ class CumulativeLogit(Family):
     """`P(Y <= k) = expit(cutpoint[k] - shift)`.
 
     The baseline lists the cutpoints between two `ends`, which stand for the infinities; with
-    several arms it lists those of each in turn. `lower` gives each row the knot below its level.
+    several strata it lists those of each in turn. `lower` gives each row the knot below its level.
     `levels` has the level, as the outcome first had them, above each knot.
     """
 
@@ -102,11 +102,11 @@ class CumulativeLogit(Family):
         yield from rows.hold(family.inputs)
         return family, np.flatnonzero(kept)
 
-    def by_arm(self, arms: Feature, count: int) -> Family | None:
+    def by_stratum(self, strata: Feature, count: int) -> Family | None:
         if self.size < 4:
             return None
         ends, levels = np.tile(self.ends, count), np.tile(self.levels, count)
-        return replace(self, lower=Sum(self.lower, arms, self.size), ends=ends, levels=levels)
+        return replace(self, lower=Sum(self.lower, strata, self.size), ends=ends, levels=levels)
 
     def positions(self) -> Floats:
         return np.linspace(-1.0, 1.0, self.size)

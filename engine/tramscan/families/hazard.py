@@ -143,7 +143,7 @@ class Hazard(Family):
         knots = np.arange(_LEADING + intervals.shape[1])
         family = cls(outcome.event, tuple(times), intervals, knots >= _LEADING, np.ones(knots.size))
         strata = outcome.baseline_by
-        return family.by_arm(strata, len(strata.levels or ())) if strata else family
+        return family.by_stratum(strata, len(strata.levels or ())) if strata else family
 
     @classmethod
     def start(cls, outcome: Outcome, rows: Rows) -> Steps[tuple[Family, Floats]]:
@@ -279,8 +279,8 @@ class Hazard(Family):
         misses[places] = 2.0 * np.average(gone, 1, 1.0 / (1.0 - gone * part[:, None]))
         return replace(self, misses=misses)
 
-    def by_arm(self, arms: Feature, count: int) -> "Hazard":
-        times = tuple(Sum(time, arms, self.size) for time in self.times)
+    def by_stratum(self, strata: Feature, count: int) -> "Hazard":
+        times = tuple(Sum(time, strata, self.size) for time in self.times)
         is_open, misses = np.tile(self.open, count), np.tile(self.misses, count)
         return replace(self, times=times, open=is_open, misses=misses)
 

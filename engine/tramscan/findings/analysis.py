@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.cohort import Cohort
-from tramscan.binning.groupings import Grouping
+from tramscan.binning.groupings import Grouping, find_groups
 from tramscan.design.design import Design, Fitted
 from tramscan.design.family import Family, Outcome
 from tramscan.design.features import totals
@@ -20,11 +20,13 @@ from tramscan.fit.classical import (
     fit_design,
     linear_regressors,
     require_arms,
+    require_large_levels,
     without_effects,
 )
 from tramscan.fit.newton import Fit
 from tramscan.fit.uncertainty import matrices_for
 from tramscan.fit.widening import refit_family, rescaled, widening
+from tramscan.limits import FEWEST_CLUSTERS
 from tramscan.model.parameters import Model, Node, Variable
 from tramscan.model.parts import OWN_KINDS
 from tramscan.model.structure import is_plain, scanned_columns
@@ -33,6 +35,10 @@ from tramscan.passes.steps import Steps
 from tramscan.scan.additions import Null, build_null
 from tramscan.scan.null import Scanned
 from tramscan.scan.treatment import Treatment, treatment_of
+
+_SMALL_SET = (
+    25  # Rows, of which a parameter of their own takes one part in so many of the variance.
+)
 
 
 @dataclass(frozen=True)
@@ -210,6 +216,8 @@ def fit_working(
     question: Question, setting: Setting, outcome: Outcome, start: Fitted
 ) -> Steps[Analysis]:
     """Fit the model that a default job reports and scans."""
+    if question.model is None:
+        yield from require_large_levels(start.design, setting.cohort.rows)
     kinds = matrices_for(setting.clusters, wanted=question.errors)
     fit = yield from fit_design(start, setting.cohort.rows, kinds, strict=question.model is None)
     model = question.model or _stored(question, setting, outcome, fit)
@@ -247,6 +255,16 @@ def fit_classic(question: Question, setting: Setting, outcome: Outcome) -> Steps
         return analysis
 
 
+def _matched(analysis: Analysis) -> Steps[Grouping | None]:
+    """Give the levels of the model's finest factor, if they are many and small."""
+    setting, asked = analysis.setting, analysis.question
+    columns = filter(None, [*asked.covariates, analysis.outcome.baseline_by])
+    count, name = max(((len(one.levels or ()), one.name) for one in columns), default=(0, ""))
+    if setting.clusters or count < max(2 * FEWEST_CLUSTERS, setting.cohort.rows.count / _SMALL_SET):
+        return None
+    return (yield from find_groups((name,), "covariates", setting.cohort.rows))
+
+
 def with_null(analysis: Analysis, covariates: Sequence[Coded]) -> Steps[Analysis]:
     """Add the calibrated scan's null model. `covariates` are those that may need a spline."""
     if analysis.working is None:
@@ -262,9 +280,8 @@ def with_null(analysis: Analysis, covariates: Sequence[Coded]) -> Steps[Analysis
                 column, setting.ranges[column], setting.cohort.rows
             )
         treatment = setting.treatments[column]
-        scanned = Scanned(
-            treatment, [treatment.contrast(r.name, r.level) for r in regressors], setting.clusters
-        )
+        contrasts = [treatment.contrast(r.name, r.level) for r in regressors]
+        scanned = Scanned(treatment, contrasts, setting.clusters, (yield from _matched(analysis)))
         own = [coded for coded in covariates if coded.candidate.name != column.name]
         null = yield from build_null(
             analysis.working,

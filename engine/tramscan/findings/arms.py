@@ -1,6 +1,7 @@
 """What each arm holds, and how well the covariates tell the arms apart."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from operator import itemgetter
 
@@ -20,6 +21,7 @@ from tramscan.limits import FEWEST_ROWS
 from tramscan.passes.features import Feature
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, locally
+from tramscan.scan.null import Scanned
 from tramscan.scan.treatment import Treatment
 
 FEW_AMOUNTS = "too few amounts in an arm to trust the interval"
@@ -58,6 +60,14 @@ def describe_arms(
             }
         )
     return found
+
+
+def compared_rows(
+    design: Design, scanned: Scanned, counts: Sequence[float]
+) -> dict[int, tuple[float, float]]:
+    """Give, by each contrast's place, the rows of the two arms that it compares."""
+    contrasts = scanned.contrasts if scanned.treatment.labels else ()
+    return {design.places[one.name]: (counts[0], counts[one.level]) for one in contrasts}
 
 
 def has_few_amounts(outcome: Outcome, treatment: Treatment) -> Steps[list[bool]]:

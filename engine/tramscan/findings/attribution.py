@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from tramscan.binning.candidates import Candidate
-from tramscan.design.features import Within
+from tramscan.design.features import feature_of
 from tramscan.design.flexible import FlexiblePart
 from tramscan.design.regressors import Regressor
+from tramscan.design.splines import step
 from tramscan.errors import FitError
 from tramscan.families.choice import family_of
 from tramscan.findings.analysis import Analysis, linear_covariates
@@ -71,20 +72,11 @@ def _modification(model: NullModel, ranking: Ranking, row: int) -> list[Regresso
     basis = model.own_terms(profile.coded, profile.code_rows, _SMOOTH)
     if candidate.ordered and profile.coded.size > len(basis) + 1:
         low, high = candidate.numbers_of(np.array(ranking.split(row)[:2])).tolist()
-        step = Regressor(f"{candidate.name}[step]", candidate.name, candidate.numbers, role="curve")
-        basis += (
-            [replace(step, low=low, high=high, center=low, scale=1.0 / (high - low))]
-            if 1e-300 < high - low < math.inf
-            else []
-        )
+        basis += step(candidate.name, candidate.numbers, low, high)
     terms = [] if model.has_room_for(profile.coded) else list(basis)
     for contrast in model.contrasts:
         own = design.regressors[design.places[contrast.name] - 1]
-        terms += modified(
-            basis,
-            own.name,
-            own.feature if own.level < 0 else Within(own.feature, own.level - 1, own.level),
-        )
+        terms += modified(basis, own.name, feature_of(own))
     return terms
 
 
@@ -272,7 +264,7 @@ def check_learnt_curves(analysis: Analysis, candidates: Sequence[Candidate], tes
             if r.name != NETWORKS and (r.role, r.parent) != ("modifier", candidate.name)
         )
         start = model.fitted.recoded(replace(design.with_regressors(kept), offset=offset))
-        learnt = cohort.passes.run(fit_null(start, model.scanned, cohort.rows))
+        learnt = cohort.passes.run(fit_null(start, model.scanned, cohort.rows, plain=model.plain))
         ((own,),) = scan_calibrated(cohort, [learnt], [candidate], 0.0, 1)
         tests.readings[at], tests.splits[at] = own.readings[0], own.splits[0]
         if own.log_p[0] < math.log(analysis.question.alpha):

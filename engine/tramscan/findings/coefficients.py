@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tramscan.design.features import totals
 from tramscan.findings.analysis import Analysis
-from tramscan.findings.arms import FEW_AMOUNTS, has_few_amounts
+from tramscan.findings.arms import FEW_AMOUNTS, compared_rows, has_few_amounts
 from tramscan.findings.ranking import Row
 from tramscan.fit.newton import NO_SHARE, Fit
-from tramscan.fit.uncertainty import Influence, estimate, unbounded
+from tramscan.fit.uncertainty import Influence, estimate, is_trusted, unbounded
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.model.structure import is_plain
 from tramscan.passes.features import Column
@@ -60,10 +61,13 @@ def estimate_coefficients(analysis: Analysis) -> Steps[Coefficients]:
         if r.reported and place in set(fit.solver.free)
     ]
     terms = [design.regressors[place - 1].name for place in places]
-    found, infinite = (
-        (yield from estimate(fit, places, setting.clusters, setting.cohort.rows)),
-        unbounded(fit),
-    )
+    compared = {}
+    if analysis.null is not None and not is_trusted(design):
+        scanned = analysis.null.model.scanned
+        (counts,) = yield from totals(scanned.treatment.arms, scanned.treatment.count, None)
+        compared = compared_rows(design, scanned, counts.tolist())
+    found = yield from estimate(fit, places, setting.clusters, setting.cohort.rows, compared)
+    infinite = unbounded(fit)
     if not is_plain(analysis.node):
         return Coefficients(as_stored(_FLEXIBLE), terms, found.influence)
     if (

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tramscan.design.design import Fitted
 from tramscan.findings.analysis import Analysis
-from tramscan.findings.arms import FEW_AMOUNTS, SHOWN, describe_arms, has_few_amounts
+from tramscan.findings.arms import FEW_AMOUNTS, SHOWN, compared_rows, describe_arms, has_few_amounts
 from tramscan.findings.ranking import Row
 from tramscan.fit.newton import Fit, maximise
 from tramscan.fit.uncertainty import estimate, is_trusted, matrices_for, unbounded
@@ -17,6 +17,7 @@ from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps
 
 _ROWS_PER_SLOPE = 5  # Or events, where they are fewer.
+_SANDWICH_ROWS = 5  # In each arm, whose own residuals are all that tells its variance.
 _NO_EVENTS = "no events, or only events, in an arm"
 _VAGUE_ERROR = 1.0  # For two equal arms, an interval from 1/50 to 50 times the odds ratio.
 
@@ -86,7 +87,8 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
         [start.design.places[contrast.name] for contrast in contrasts],
         unbounded(fit),
     )
-    estimates, shifts = (yield from estimate(fit, places, scanned.clusters, rows)), []
+    compared = compared_rows(start.design, scanned, [arm["n"] for arm in arms])
+    estimates, shifts = (yield from estimate(fit, places, scanned.clusters, rows, compared)), []
     few = (
         (yield from has_few_amounts(analysis.outcome, treatment))
         if family.robust
@@ -106,6 +108,8 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
         elif places[at] in infinite:
             row["status"] = _NO_EVENTS
         elif (
+            not is_trusted(design) and min(compared.get(places[at], [math.inf])) < _SANDWICH_ROWS
+        ) or (
             estimates.errors[at] * math.sqrt(analysis.null.model.spreads[at] * family.dispersion)
             > _VAGUE_ERROR * family.unit**2
         ):

@@ -17,7 +17,7 @@ from tramscan import limits
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.cohort import Cohort
 from tramscan.design.design import Fitted
-from tramscan.design.features import Within
+from tramscan.design.features import feature_of
 from tramscan.design.information import independent, solve
 from tramscan.design.regressors import Regressor
 from tramscan.design.splines import indicators, line, missing_indicator, spline
@@ -31,7 +31,7 @@ from tramscan.kernels.grids import ROWS
 from tramscan.kernels.tails import normal_deviate
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.limits import FEWEST_ROWS
-from tramscan.passes.features import Column, Feature, Floats
+from tramscan.passes.features import Column, Floats
 from tramscan.scan.null import LOG_MISFIT
 from tramscan.scan.tables import ROW_BYTES, Read, blocks_of, read_block
 from tramscan.scan.treatment import ONE_CLASS
@@ -70,10 +70,7 @@ def choose_prognostic(cohort: Cohort, start: Fitted, columns: Sequence[Candidate
     arms = [regressor for regressor in design.regressors if regressor.parent == design.treatment]
     others = tuple(regressor for regressor in design.regressors if regressor not in arms)
     for arm in arms:
-        response: Feature = (
-            arm.feature if arm.level < 0 else Within(arm.feature, arm.level - 1, arm.level)
-        )
-        family, mean = cohort.passes.run(Squares.marginal(response, arm.name, cohort.rows))
+        family, mean = cohort.passes.run(Squares.marginal(feature_of(arm), arm.name, cohort.rows))
         assignment = without_effects(replace(design, family=family, regressors=others), mean)
         # A randomised treatment has no predictor, so chance must seldom bring one.
         _select(

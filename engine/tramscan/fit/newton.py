@@ -217,6 +217,11 @@ def _optimum(
     return fit
 
 
+def _care(start: Fitted) -> float:
+    """A sandwich rests on a few large rows, which feel an error in the shifts far more."""
+    return 30.0 if start.design.family.robust else 1.0
+
+
 def refit(
     start: Fitted, rows: Rows, *, far: bool = False, earlier: Solver | None = None
 ) -> Steps[Fit]:
@@ -224,17 +229,16 @@ def refit(
     yield from rows.hold(start.design.features)
     if far and (guide := (yield from _guide(start, rows))):
         start = Fitted(start.design, guide.parameters)
-    return (yield from _optimum(start, rows, REFIT_TOLERANCE, None, earlier))
+    return (yield from _optimum(start, rows, REFIT_TOLERANCE / _care(start), None, earlier))
 
 
 def maximise(start: Fitted, rows: Rows, kinds: Sequence[int], *, far: bool = True) -> Steps[Fit]:
     """Find the optimum. One more pass there sums these `kinds` of matrix, and gives a last step."""
     yield from rows.hold(start.design.features)
     guide = (yield from _guide(start, rows)) if far else None
-    # The errors feel what is left for the last step, and a sandwich most. A group's own are not
-    # shown, and the ends of its interval, which narrows with its rows, stay right to five digits.
-    left = _LEFT_FOR_LAST * (1.0 if far else 0.1 * math.sqrt(rows.count))
-    left /= 30.0 if start.design.family.robust else 1.0
+    # The errors feel what is left for the last step. A group's own are not shown, and the ends of
+    # its interval, which narrows with its rows, stay right to five digits.
+    left = _LEFT_FOR_LAST / _care(start) * (1.0 if far else 0.1 * math.sqrt(rows.count))
     fit = yield from _optimum(start, rows, left if guide or not far else TOLERANCE, guide)
     if not fit.converged:
         return fit

@@ -1,6 +1,6 @@
 """Standard errors, model-based and robust, and each row's influence on the estimates."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -129,6 +129,19 @@ def _clustered(
     return np.where(enough, errors, np.nan), stdtrit(counts - 1.0, 0.975) * np.sqrt(shortfall)
 
 
+def _welch(arms: Floats, coefficients: int, rows: int) -> Floats:
+    """Give the multipliers of HC0 errors that compare `arms` of so many rows, two for each.
+
+    Residuals shrink with the fit, most in a small arm, whose variance is also the least certain.
+    """
+    from scipy.special import stdtrit
+
+    arms, left = arms.clip(2.0), max(rows - coefficients, 1) / max(rows - 2, 1)
+    variance, found = (1.0 / arms).sum(axis=1), ((arms - 1.0) / arms**2).sum(axis=1)
+    freedom = variance**2 / (1.0 / (arms**2 * (arms - 1.0))).sum(axis=1)
+    return stdtrit(freedom * left, 0.975) * np.sqrt(variance / found / left)
+
+
 def is_trusted(design: Design) -> bool:
     """Say whether a model's own variance holds for independent rows, with no sandwich."""
     return not (design.family.robust or design.weight)
@@ -140,11 +153,16 @@ def matrices_for(clusters: Grouping | None, *, wanted: bool = True) -> list[int]
 
 
 def estimate(
-    fit: Fit, places: Sequence[int], clusters: Grouping | None, rows: Rows
+    fit: Fit,
+    places: Sequence[int],
+    clusters: Grouping | None,
+    rows: Rows,
+    arms: Mapping[int, tuple[float, float]],
 ) -> Steps[Estimates]:
     """Give the coefficients at `places`, with model-based errors and those of the HC0 sandwich.
 
-    Intervals use the sandwich where the model's own variance cannot be trusted.
+    Intervals use the sandwich where the model's own variance cannot be trusted. `arms` has the rows
+    that each place of a contrast compares.
     """
     assert OBSERVED in fit.sums.matrices
     fitted, design = fit.fitted, fit.fitted.design
@@ -168,5 +186,8 @@ def estimate(
             np.einsum("ij,ij->j", forms, fit.sums.matrices[OUTER].times(forms)).clip(0.0)
         )
     trusted = is_trusted(design) and not clusters
+    if not (trusted or clusters):
+        sizes = np.reshape([arms.get(place, [rows.count / 2] * 2) for place in places], (-1, 2))
+        quantiles = _welch(sizes, len(fit.solver.free), rows.count)
     values = fitted.coefficients[list(places)] * scales
     return Estimates(values, errors, robust, quantiles * (errors if trusted else robust), influence)

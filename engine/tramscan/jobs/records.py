@@ -11,6 +11,7 @@ from tramscan.findings.coefficients import Coefficients
 from tramscan.findings.scans import Scan
 from tramscan.fit.classical import convergence_of
 from tramscan.jobs.schema import Job
+from tramscan.kernels.tiles import IS_MISSING
 
 _EXACT_TIES = "the exact likelihood of times that are grouped, in place of Efron's approximation"
 
@@ -62,6 +63,7 @@ def outcome_record(
         "curves": list(null.misfits) if null else [],
         "baseline_by_arm": bool(null and null.by_arm),
         "null_effects": {},
+        "incomplete": [],
         "confounders": [ranking.candidates[at].name for at in ranking.tests[0].confounders],
     }
     if null is None or analysis.working is None:
@@ -70,6 +72,8 @@ def outcome_record(
     record["confounders"] = [
         name for name in record["confounders"] if name not in record["covariates"]
     ]
+    gaps = (r.parent for r in regressors if r.reported and r.level == IS_MISSING)
+    record["incomplete"] = [name for name in gaps if name in null.model.confounders]
     if scanned.column.name == job.treatment:
         arms = passes.run(describe_arms(outcome, scanned, design.weight)) if scanned.labels else []
         record["arms"] = [
@@ -109,6 +113,12 @@ def notices_of(name: str, record: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"{name}: with {form}, the {measure} of {column!r} is {effects['null']:.3g} and not "
             f"{effects['model']:.3g}. The scan allows for that.{advice * bool(record['curves'])}"
+        )
+    if record["incomplete"]:
+        yield (
+            f"{name}: the treatment depends on {listing(record['incomplete'])}, which some rows "
+            "lack. Those rows cannot be adjusted for it, so they may bias the effects and flag its "
+            "correlates. List it under `covariates` to leave them out, or impute it."
         )
     if record["confounders"]:
         yield (

@@ -16,10 +16,11 @@ from threadpoolctl import threadpool_limits
 
 from tramscan.findings import per_row
 from tramscan.findings.coefficients import Coefficients, estimate_coefficients
+from tramscan.findings.prespecified import prespecified_rows
 from tramscan.findings.profiles import path_columns
 from tramscan.findings.repeat_log import RepeatLog
 from tramscan.findings.scans import Scan
-from tramscan.findings.subgroups import follow_flags, prespecified_rows
+from tramscan.findings.subgroups import follow_flags
 from tramscan.findings.tree import grow_tree
 from tramscan.fit.census import Complete
 from tramscan.jobs.records import notices_of, outcome_record

@@ -13,7 +13,7 @@ N, R, RR, W, OBS, WZ, WZZ, RZ, LANES = range(9)  # Sums of 1, r, r^2, w, o, w z,
 OWN_RW, OWN_WW = R, RR  # Of `r w` and `w^2`, in the second set.
 HISTOGRAM = 128  # The first bins of every table describe the distribution of `r z`.
 MOMENTS, RESERVED = HISTOGRAM, HISTOGRAM + 1  # The next has other sums over all of an arm's rows:
-RZRZ, WW, RRW = range(3)  # those of (r z)^2, a w^2 and r^2 w.
+RZRZ, WW, RRW, UR, UU = range(5)  # (r z)^2, a w^2, r^2 w, u r and u^2, where u = r^2 - a w.
 ADDRESS, WIDE, FIRST_BIN = range(3)
 _TILE = 8192
 _SMALLEST, _LARGEST = 2.0**-5, 2.0**11 * (1 - 1e-9)
@@ -86,10 +86,12 @@ def add_tables(
             for i in range(regressor.size):
                 order[count] = i
                 count += np.uint64(classes[i] == arm)
-            rows, rzrz, ww, rrw = order[:count], 0.0, 0.0, 0.0
+            rows, rzrz, ww, rrw, ur, uu = order[:count], 0.0, 0.0, 0.0, 0.0, 0.0
             for i in range(rows.size):
                 r, w, own = score[rows[i]], expected[rows[i]], regressor[rows[i]]
                 rzrz, ww, rrw = rzrz + (r * own) ** 2, ww + weight[rows[i]] * w * w, rrw + r * r * w
+                excess = r * r - weight[rows[i]] * w
+                ur, uu = ur + excess * r, uu + excess * excess
                 set_four(lanes, LANES * i + N, (1.0, r, r * r, w))
                 set_four(
                     lanes, LANES * i + OBS, (observed[rows[i]], w * own, w * own * own, r * own)
@@ -97,6 +99,8 @@ def add_tables(
             sums[0, arm, MOMENTS, RZRZ] += rzrz
             sums[0, arm, MOMENTS, WW] += ww
             sums[0, arm, MOMENTS, RRW] += rrw
+            sums[0, arm, MOMENTS, UR] += ur
+            sums[0, arm, MOMENTS, UU] += uu
             for part in range(len(sums)):
                 target = sums[part, arm]
                 for i in range(rows.size if part else 0):

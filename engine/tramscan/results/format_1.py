@@ -62,5 +62,15 @@ def _later_record(job: Mapping[str, Any], tests: list[dict[str, Any]]) -> dict[s
         "baseline_by_arm": False,
         "null_effects": {},
         **dict.fromkeys(("event", "exposure", "overlap", "other_scale")),
-        **{key: [] for key in ("arms", "prognostic", "curves", "confounders", "uninformative")},
+        **{
+            key: []
+            for key in (
+                "arms",
+                "prognostic",
+                "curves",
+                "confounders",
+                "incomplete",
+                "uninformative",
+            )
+        },
     }

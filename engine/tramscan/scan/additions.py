@@ -14,11 +14,12 @@ from tramscan.design.splines import spline
 from tramscan.errors import FitError
 from tramscan.fit.newton import Fit, refit
 from tramscan.kernels import readings as read
-from tramscan.kernels.tables import HISTOGRAM, MOMENTS, WW, WZ, WZZ, N, W
+from tramscan.kernels.tables import WZ, WZZ, N, W
 from tramscan.kernels.tails import log_chi_square_tail
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, together
+from tramscan.scan.jumps import jumps
 from tramscan.scan.null import NullModel, Scanned, extended, fit_null
 from tramscan.scan.products import among_covariates, called_for
 from tramscan.scan.tables import Block, Read, read_block
@@ -75,11 +76,11 @@ def build_null(
     if by_arm:
         try:
             start = yield from _with_baseline_by_arm(fitted, treatment, rows)
-            model = yield from fit_null(start, scanned, rows)
+            model = yield from fit_null(start, scanned, rows, plain=fit.fitted)
         except FitError:  # Too few events for so many baselines.
             by_arm = False
     if (terms or products) and not by_arm:
-        model = yield from fit_null(fitted, scanned, rows)
+        model = yield from fit_null(fitted, scanned, rows, plain=fit.fitted)
         slopes = slopes if products else model.fitted.slopes()
     misfits = {name: log_p for name, (_, log_p) in curves.items()}
     return Null(model, misfits, by_arm, slopes if (misfits or family) and not model.dose else {})
@@ -94,29 +95,27 @@ def _curves(
     for place, coded in enumerate(covariates):
         curved = any(_bends_treatment(found, place, model.copies) for found in reads)
         if terms := model.lacking(reads[0], place, anyway=curved):
+            terms += yield from jumps(model, reads, place, terms)
             curves[coded.candidate.name] = terms, float(reads[0].readings[place, read.LOG_MISFIT])
     return curves
 
 
 def _bends_treatment(found: Read, place: int, copies: float) -> bool:
     """Say whether a cubic in a covariate's ranks predicts what its line leaves of the treatment."""
-    sums = found.sums[0].sum(axis=0)
-    own = sums[found.rows_of(place)][:-1]
+    own = found.sums[0, :, found.rows_of(place)].sum(axis=0)[:-1]
     if len(own := own[own[:, W] > 0.0]) < 3:
         return False
     ranks = (np.cumsum(own[:, N]) - own[:, N] / 2) / own[:, N].sum()
     basis = np.log(ranks / (1.0 - ranks))[:, None] ** np.arange(min(len(own), 4))
     totals = own[:, WZ] @ basis
     share = totals @ solve(basis.T * own[:, W] @ basis, totals) / own[:, WZZ].sum()
-    weighted = found.sums[-1, :, :HISTOGRAM, W].sum()
-    effective = own[:, W].sum() * weighted / sums[MOMENTS, WW] / copies
-    return bool(share > max(_CURVED_EVIDENCE / effective, _CURVED_SHARE))
+    return bool(share > max(_CURVED_EVIDENCE * copies / found.effective_rows(own), _CURVED_SHARE))
 
 
 def _score_tests(fit: Fit, model: NullModel) -> Steps[tuple[bool, list[Regressor]]]:
     """Say from one pass if each arm needs its own baseline, and which products are called for."""
     design, treatment = fit.fitted.design, model.scanned.treatment
-    family = design.family.by_arm(treatment.arms, treatment.count)
+    family = design.family.by_stratum(treatment.arms, treatment.count)
     products = among_covariates(design, model.confounders)
     if not (family or products):
         return False, []
@@ -151,14 +150,11 @@ def _shapes_differ(fit: Fit, sums: Sums, count: int) -> bool:
 
 
 def _with_baseline_by_arm(fitted: Fitted, treatment: Treatment, rows: Rows) -> Steps[Fitted]:
+    fitted = yield from fitted.by_stratum(treatment.arms, treatment.count, rows)
     design = fitted.design
-    copies = design.family.by_arm(treatment.arms, treatment.count)
-    assert copies is not None
-    family, origins = yield from copies.on_rows(rows)
     absorbed = {
         r.name
         for r in design.regressors
         if r.feature == treatment.column and treatment.grid is None and r.reported
     }
-    baseline = np.tile(fitted.baseline, treatment.count)[origins]
-    return fitted.recoded(replace(design, family=family, fixed=design.fixed | absorbed), baseline)
+    return fitted.recoded(replace(design, fixed=design.fixed | absorbed))

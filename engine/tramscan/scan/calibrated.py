@@ -2,32 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.cohort import Cohort
-from tramscan.design.regressors import Regressor
-from tramscan.errors import FitError
 from tramscan.kernels import readings as read
 from tramscan.kernels.grids import CUT, NEXT, TIED
 from tramscan.kernels.tiles import ROW_EXPECTED, ROW_FORMS, ROW_SCORE, ROW_WEIGHT
 from tramscan.passes.features import Feature, Floats
-from tramscan.passes.steps import Steps
 from tramscan.scan.null import NullModel
-from tramscan.scan.products import MOST_PARTNERS
-from tramscan.scan.tables import ROW_BYTES, Block, Read, blocks_of, read_block
+from tramscan.scan.retests import read_wave, retest
+from tramscan.scan.tables import ROW_BYTES, Block, Read, read_block
 from tramscan.scan.tests import Redraws, Tests
 from tramscan.storage.chunks import Chunk
 
 _CRITICAL = 1.959963984540054
 _POOL_STEPS = 64
-_LOG_FLAG, _LOG_INTERACTS = math.log(0.05), math.log(0.003)
-_CONFOUNDING = 0.01  # The share of the treatment's variance that a candidate must explain.
-
-Origin = tuple[list[Read], int]  # Each contrast's readings of a block, and a candidate's place.
 
 
 def scan_calibrated(
@@ -42,112 +34,16 @@ def scan_calibrated(
     """Give each model's tests of each contrast. The flagged and `drawn` best keep a profile."""
     found = [[Tests.empty(len(candidates), _CRITICAL) for _ in model.contrasts] for model in models]
     for first, coded in cohort.waves(candidates):
-        origins = _read_wave(cohort, models, coded)
-        for own, model, tests in zip(origins, models, found, strict=True) if refit else ():
-            tests[0].confounders += [first + at for at in _refit_wave(cohort, model, own)]
-        for own, tests in zip(origins, found, strict=True):
+        origins = read_wave(cohort, models, coded)
+        for own, model, tests in zip(origins, models, found, strict=True):
+            retested = retest(cohort, model, own) if refit else {}
+            tests[0].confounders += [first + at for at, one in retested.items() if one.confounds]
             for contrast, one in enumerate(tests):
-                _record(
-                    one, first, [(reads[contrast], place) for reads, place in own], alpha, drawn
-                )
+                tables = [(reads[contrast], place) for reads, place in own]
+                for at, again in retested.items():
+                    tables[at] = again.tables[contrast]
+                _record(one, first, tables, alpha, drawn)
     return found
-
-
-def _read_wave(
-    cohort: Cohort, models: Sequence[NullModel], coded: Sequence[Coded]
-) -> list[list[Origin]]:
-    """Tabulate each candidate under each model."""
-    route = cohort.passes.route
-    room = route.states // (route.budget.threads + 1) // len(models)
-    # Reading a short table's bins takes as long as filling them, so every thread needs a block.
-    parts = (
-        1
-        if cohort.rows.count > 100_000 or len(models) > 1 or len(coded) < 16
-        else route.budget.threads
-    )
-    blocks = blocks_of(coded, max(models, key=lambda model: len(model.contrasts)), room, parts)
-    work = (read_block(model, block, cohort.most_bins) for model in models for block in blocks)
-    shared = [*coded, *(feature for model in models for feature in model.inputs)]
-    reads = iter(cohort.passes.gather(work, footprint=room, row_bytes=ROW_BYTES, shared=shared))
-    return [
-        [
-            (own, place)
-            for block in blocks
-            for own in [next(reads)]
-            for place in range(len(block.coded))
-        ]
-        for _ in models
-    ]
-
-
-def _flags(reads: list[Read], place: int) -> bool:
-    return any(found.readings[place, read.LOG_P] < _LOG_FLAG for found in reads)
-
-
-def _refit_wave(cohort: Cohort, model: NullModel, origins: list[Origin]) -> list[int]:
-    """Read again the candidates that need a wider model, and give those that confound."""
-    terms, suspects = {}, {}
-    for at, (reads, place) in enumerate(origins):
-        if own := model.lacking(reads[0], place):
-            terms[at] = own
-        coded = reads[0].block.coded[place]
-        if model.confounders and (own or _flags(reads, place)) and not model.has_terms_of(coded):
-            suspects[at] = coded
-    interacting = set()
-    if suspects:  # Does a confounder's effect change along them, as the treatment's seems to?
-        (tested,) = _read_wave(cohort, [model.of_confounders()], list(suspects.values()))
-        for at, (reads, place) in zip(suspects, tested, strict=True):
-            if any(found.readings[place, read.LOG_P] < _LOG_INTERACTS for found in reads):
-                interacting.add(at)
-    work = sorted({*terms, *interacting})
-    most = max(map(len, terms.values()), default=0) + bool(interacting) * MOST_PARTNERS * len(
-        model.confounders
-    )
-    width = model.fitted.design.layout.width + 2 * most + 6  # A kernel has two for each segment.
-    results = cohort.passes.gather(
-        (
-            _refitted(cohort, model, terms.get(at, []), origins[at], crossed=at in interacting)
-            for at in work
-        ),
-        footprint=48 * (width + model.fitted.design.family.size) * width + 1e6,
-        row_bytes=ROW_BYTES,
-        shared=model.inputs,
-    )
-    for at, (origin, _) in zip(work, results, strict=True):
-        origins[at] = origin
-    return [at for at, (_, confounds) in zip(work, results, strict=True) if confounds]
-
-
-def _refitted(
-    cohort: Cohort, model: NullModel, terms: list[Regressor], origin: Origin, *, crossed: bool
-) -> Steps[tuple[Origin, bool]]:
-    """Tabulate a candidate again with its own terms, and say if they predict the treatment.
-
-    If it is `crossed` and flags, its products with the confounders join them.
-    """
-    reads, place = origin
-    try:
-        wider = (yield from model.with_terms(terms, cohort.rows)) if terms else model
-    except FitError:
-        for found in reads:
-            row = found.readings[place]
-            row[read.STATUS] = (
-                read.REFIT_FAILED if row[read.STATUS] == read.OK else row[read.STATUS]
-            )
-        return origin, False
-    block, again, at = Block([reads[0].block.coded[place]]), reads, place
-    if terms:
-        again, at = (yield from read_block(wider, block, cohort.most_bins)), 0
-    if crossed and _flags(again, at):
-        with suppress(FitError):  # They separate the outcomes.
-            widest = yield from wider.with_terms(wider.products(again[0], at), cohort.rows)
-            again = yield from read_block(widest, block, cohort.most_bins)
-    if again is reads:
-        return origin, False
-    for before, after in zip(reads, again, strict=True):
-        after.readings[0, read.LOG_MISFIT] = before.readings[place, read.LOG_MISFIT]
-    explained = 1.0 - (wider.spreads / model.spreads).min()
-    return (again, 0), bool(explained > _CONFOUNDING + (10 + 3 * len(terms)) / model.information)
 
 
 def _record(

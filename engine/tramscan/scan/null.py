@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -34,17 +35,24 @@ _MOST_OWN_LEVELS = 500
 
 @dataclass(frozen=True)
 class Scanned:
-    """What a scan asks of a model: which contrasts of the treatment, and how rows are clustered."""
+    """What a scan asks of a model: which contrasts of the treatment, and how rows are clustered.
+
+    `matched` are small sets of rows, such as pairs, to each of which the model gives a parameter.
+    """
 
     treatment: Treatment
     contrasts: Sequence[Contrast]
     clusters: Grouping | None
+    matched: Grouping | None = None
 
 
 class NullModel:
-    """A fit, with each contrast's regressor less its `o`-weighted regression on the others."""
+    """A fit, with each contrast's regressor less its `o`-weighted regression on the others.
 
-    def __init__(self, fit: Fit, scanned: Scanned, rows: int) -> None:
+    `plain` is the job's own model, before any addition.
+    """
+
+    def __init__(self, fit: Fit, scanned: Scanned, rows: int, plain: Fitted | None = None) -> None:
         design, gram = fit.fitted.design, fit.sums.matrices[OBSERVED].gram
         if (
             design.family.robust
@@ -54,7 +62,7 @@ class NullModel:
                 f"{design.name!r} is an exact function of its model's terms, so no residual is "
                 "left to scan. Remove the covariates that it was computed from."
             )
-        self.fitted, self.scanned = fit.fitted, scanned
+        self.fitted, self.scanned, self.plain = fit.fitted, scanned, plain or fit.fitted
         self.contrasts, self.clusters = scanned.contrasts, scanned.clusters
         self.inputs, self.constants = design.features, fit.fitted.constants(expected=True)
         self.weighted, self.robust = design.weight is not None, design.family.robust
@@ -95,6 +103,12 @@ class NullModel:
         # At worst, a cluster's rows are copies of one.
         self.copies = max(rows / self.clusters.count, 1.0) if self.clusters else 1.0
         self.confounders = confounders(design, gram, self.forms, self.information / self.copies)
+
+    @cached_property
+    def effects(self) -> Floats:
+        """The standard deviation of each contrast's part in the shift."""
+        slopes = self.plain.slopes()
+        return np.abs([slopes[one.name] for one in self.contrasts]) * np.sqrt(self.spreads)
 
     def terms(self, chunk: Chunk) -> Floats:
         """Give rows of `r`, `w`, `o`, the weight, and each contrast's `z`."""
@@ -165,7 +179,9 @@ class NullModel:
         self, terms: Sequence[Regressor], rows: Rows, *, far: bool = False
     ) -> Steps["NullModel"]:
         """Refit with more regressors, which may take the optimum `far` from this one."""
-        wider = yield from fit_null(extended(self.fitted, terms), self.scanned, rows, far=far)
+        wider = yield from fit_null(
+            extended(self.fitted, terms), self.scanned, rows, plain=self.plain, far=far
+        )
         if wider.shift_sd > self.shift_sd + self.fitted.design.family.widest_shift:
             raise FitError("The new terms all but determine the outcome.")
         return wider
@@ -180,7 +196,9 @@ def extended(fitted: Fitted, terms: Sequence[Regressor]) -> Fitted:
     )
 
 
-def fit_null(start: Fitted, scanned: Scanned, rows: Rows, *, far: bool = False) -> Steps[NullModel]:
+def fit_null(
+    start: Fitted, scanned: Scanned, rows: Rows, *, plain: Fitted | None = None, far: bool = False
+) -> Steps[NullModel]:
     """Bring a design to its optimum, and make it a null model as it stands."""
     fit = yield from refit(start, rows, far=far)
     if not fit.converged:
@@ -188,4 +206,4 @@ def fit_null(start: Fitted, scanned: Scanned, rows: Rows, *, far: bool = False) 
             f"The scan's null model of {start.design.name!r} did not converge. Look for extreme "
             "values."
         )
-    return NullModel(fit, scanned, rows.count)
+    return NullModel(fit, scanned, rows.count, plain)

@@ -15,7 +15,7 @@ from tramscan.kernels.blocks import read_tables
 from tramscan.kernels.grids import MOST_BINS
 from tramscan.kernels.likelihood import tally
 from tramscan.kernels.memory import address_of, aligned_zeros
-from tramscan.kernels.tables import LANES, RESERVED, N, add_tables
+from tramscan.kernels.tables import HISTOGRAM, LANES, MOMENTS, RESERVED, WW, N, W, add_tables
 from tramscan.kernels.tiles import ROW_FORMS, ROW_SCORE
 from tramscan.limits import FEWEST_CLUSTERS
 from tramscan.passes.features import Feature, Floats, Integers
@@ -175,6 +175,14 @@ class Read:
         """Count a candidate's rows by code."""
         return self.sums[0, :, self.rows_of(place), N].sum(axis=0)
 
+    def effective_rows(self, bins: Floats) -> float:
+        """Give the rows of equal weight that some bins' sums are worth."""
+        weighted, squares = (
+            self.sums[-1, :, :HISTOGRAM, W].sum(),
+            self.sums[0, :, MOMENTS, WW].sum(),
+        )
+        return max(bins[:, W].sum() * weighted / squares, 1e-300)
+
     def profile(self, place: int) -> Profile:
         """Copy out what is known of one candidate."""
         group_of = self.codes[self.rows_of(place), read.GROUP].astype(np.int64)
@@ -236,7 +244,7 @@ def _by_cluster(
         source, contrast, found.block.coded[place], found.codes[found.rows_of(place)]
     )
     (sums,) = yield from over_rows(reduction)
-    sums = sums[:, sums[1].any(axis=1), 1:]
+    sums = sums[:, sums.any(axis=(0, 2)), 1:]
     count, tested = np.count_nonzero(sums[0].any(axis=1)), row[0, read.STATUS] == read.OK
     row[:] = np.nan
     found.inflation = math.sqrt(
