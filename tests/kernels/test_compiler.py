@@ -1,5 +1,6 @@
 """The cache of machine code, in fresh processes, on a small package with a copy of the compiler."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -64,3 +65,16 @@ def test_a_damaged_cache_is_replaced_or_passed_over(kernels):
     index.unlink()
     index.mkdir()
     assert value_and_whether_compiled(kernels) == (2, True)
+
+
+@pytest.mark.skipif(os.cpu_count() == 1, reason="One core compiles in one process.")
+@pytest.mark.parametrize(("python", "here"), [("sys.executable", 0), ("'absent'", 1)])
+def test_another_process_compiles_meanwhile(kernels, python, here):
+    first = SOURCES["entry"].replace("(float64)", "(float64, meanwhile=['entry'])")
+    (kernels / "first.py").write_text(first)
+    script = (
+        f"import sys; sys.executable = {python}; import kernels.first;"
+        "from kernels.entry import apply; print(apply(1.0), len(apply.stats.cache_misses))"
+    )
+    printed = subprocess.check_output([sys.executable, "-Bc", script], cwd=kernels.parent)
+    assert printed.split() == [b"2.0", b"%d" % here]

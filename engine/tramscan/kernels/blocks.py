@@ -33,6 +33,7 @@ from tramscan.kernels.readings import (
     EFFECT_SD,
     EMPTY,
     FEW_CLUSTERS,
+    FREEDOM,
     GROUP,
     GROUP_COLUMNS,
     GROUPS,
@@ -50,18 +51,19 @@ from tramscan.kernels.readings import (
     OWN_SCORES,
     OWN_TREND,
     READINGS,
+    SHAPE,
     SMALL_LEVELS,
     SPLIT_CODE,
     STAT,
     STATUS,
     TREND,
+    TREND_WEIGHT,
     USED,
     read_levels,
     read_ordered,
 )
-from tramscan.kernels.tails import (
-    log_cauchy,
-)
+from tramscan.kernels.tables import HISTOGRAM, MOMENTS, RR, UR, UU, R, W
+from tramscan.kernels.tails import log_cauchy, log_chi_square_tail, normal_deviate
 
 
 @helper()
@@ -101,6 +103,40 @@ def _misfit(ordered: float, levels: Floats, groups: int) -> float:
     if groups == 2 or levels[STATUS] == FEW_CLUSTERS:
         return ordered
     return log_cauchy(ordered, ordered, levels[LOG_P], 0.9) if ordered <= 0.0 else levels[LOG_P]
+
+
+@helper()
+def _shape_deviate(sums: Floats, first: int, codes: Floats, groups: Floats, row: Floats) -> float:
+    """Test whether `u = r^2 - w`, less its regression on `r`, changes along a candidate.
+
+    It does if the baseline has another shape there, which spreads the scores more or less.
+    """
+    size, ur, uu, squares = len(groups), 0.0, 0.0, 0.0
+    for arm in range(sums.shape[1]):
+        ur, uu = ur + sums[0, arm, MOMENTS, UR], uu + sums[0, arm, MOMENTS, UU]
+        for code in range(HISTOGRAM):
+            squares += sums[0, arm, code, RR]
+    excess, expected, total, mean = np.zeros(size), np.zeros(size), 0.0, 0.0
+    for code in range(len(codes)):
+        for arm in range(sums.shape[1] if codes[code, GROUP] >= 0 else 0):
+            own, w = sums[0, arm, first + code], sums[-1, arm, first + code, W]
+            group, u = np.int64(codes[code, GROUP]), own[RR] - w - ur / squares * own[R]
+            excess[group], expected[group] = excess[group] + u, expected[group] + w
+            total, mean = total + w, mean + u
+    dispersion, largest = (uu - ur * ur / squares) / squares, 0.0
+    for reading in range(3):
+        level = score = variance = chi = 0.0
+        for group in range(size):
+            weight = groups[group, TREND_WEIGHT + reading] if reading < 2 else group <= row[BEST]
+            u = excess[group] - mean * expected[group] / total
+            level, score = level + weight * expected[group], score + weight * u
+            variance += weight * weight * expected[group]
+            chi += u * u / max(expected[group] * dispersion, 1e-300)
+        if row[FREEDOM] > 0.0:
+            return normal_deviate(log_chi_square_tail(chi, size - 1.0))
+        variance = (variance - level * level / total) * dispersion
+        largest = max(largest, abs(score) / math.sqrt(variance)) if variance > 0.0 else largest
+    return largest
 
 
 @helper()
@@ -209,3 +245,6 @@ def read_tables(
                     out[group, column] = table[group, column]
                 out[group, LAST_CODE] = ends[group] - 1 if ordered else math.nan
             row[SPLIT_CODE] = out[np.int64(row[BEST]), LAST_CODE] if ordered else math.nan
+            row[SHAPE] = _shape_deviate(
+                sums, first, codes[first : first + size], out[: len(table)], row
+            )

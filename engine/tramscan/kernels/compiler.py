@@ -4,13 +4,17 @@ Kernels are serial and release the GIL. Threads and Dask workers run them side b
 no Numba threading layer is ever started, and they are safe after `fork`.
 """
 
+import atexit
 import hashlib
 import logging
+import os
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 from typing import Any, TypeVar, cast
 
 import numba
@@ -46,7 +50,27 @@ class _CompileNotice(event.Listener):
         pass
 
 
+class _Meanwhile(event.Listener):
+    """Has other processes fill the cache, since Numba compiles one function at a time in each."""
+
+    def __init__(self, modules: Sequence[str]) -> None:
+        self.modules = [f"{__package__}.{name}" for name in modules]
+
+    def on_start(self, _event: event.Event) -> None:
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        while self.modules and (os.cpu_count() or 1) > 1 and not hasattr(sys, "frozen"):
+            if (name := self.modules.pop()) not in sys.modules:
+                with suppress(OSError):  # Then this process compiles it.
+                    command = [sys.executable, "-Pc", f"import {name}"]
+                    _compiling[name] = Popen(command, stdout=DEVNULL, stderr=DEVNULL, env=env)
+                    atexit.register(_compiling[name].kill)
+
+    def on_end(self, _event: event.Event) -> None:
+        pass
+
+
 _NOTICE = _CompileNotice()
+_compiling: dict[str, Popen[bytes]] = {}
 
 
 def reads(dtype: Any, dimensions: int = 1) -> types.Array:
@@ -65,10 +89,13 @@ def _options(reorder: bool) -> dict[str, Any]:
     return {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
 
 
-def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Function]:
+def kernel(
+    *arguments: Any, reorder: bool = False, meanwhile: Sequence[str] = ()
+) -> Callable[[Function], Function]:
     """Compile a function for these argument types when its module is imported.
 
-    `reorder` lets sums change their order, which a vectorised reduction needs.
+    `reorder` lets sums change their order, which a vectorised reduction needs. If it is not in the
+    cache, nor will the modules `meanwhile` be, so other processes compile those side by side.
     """
 
     def build(function: Function) -> Function:
@@ -77,7 +104,10 @@ def kernel(*arguments: Any, reorder: bool = False) -> Callable[[Function], Funct
         with event.install_listener("numba:compile", _NOTICE):
             try:
                 compiled = numba.njit(cache=True, **_options(reorder))(function)
-                _load_or_compile(compiled, arguments)
+                if process := _compiling.pop(function.__module__, None):
+                    process.wait()
+                with event.install_listener("numba:compile", _Meanwhile(meanwhile)):
+                    _load_or_compile(compiled, arguments)
             except NumbaError:
                 raise
             except Exception:  # The cache cannot be written: compile in every process.

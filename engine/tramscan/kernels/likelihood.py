@@ -139,7 +139,7 @@ def _add_sparse(
                 gram[own[i], levels[other, i]] += work[0, i] * indicators[other, i]
 
 
-@kernel(*LIKELIHOOD)
+@kernel(*LIKELIHOOD, meanwhile=("blocks", "encoding"))
 def likelihood(
     rows: int,
     sides: Integers,

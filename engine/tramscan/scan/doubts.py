@@ -1,7 +1,8 @@
 """What else could have made a candidate flag, and the model that allows for it.
 
 A flag in doubt is read again under that model, and the weaker reading counts. So the test holds its
-level if either model is right.
+level if either model is right. A baseline whose shape is certain to differ may also hide a modifier,
+and then the second reading counts in any case.
 """
 
 import math
@@ -17,10 +18,8 @@ from tramscan.design.design import Fitted
 from tramscan.design.features import Lookup, feature_of
 from tramscan.fit.widening import modified
 from tramscan.kernels import readings as read
-from tramscan.kernels.centering import INFORMATION, SCORE
-from tramscan.kernels.tables import HISTOGRAM, MOMENTS, RR, UR, UU, R, W
+from tramscan.kernels.centering import INFORMATION
 from tramscan.kernels.tails import normal_deviate
-from tramscan.passes.features import Integers
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps
 from tramscan.scan.null import NullModel, extended, fit_null
@@ -28,7 +27,7 @@ from tramscan.scan.tables import Read
 
 LOG_FLAG = math.log(0.05)
 _SUSPECT = 2.5  # The deviate from which another departure from the model is taken seriously.
-_SAFE = 6.0
+CERTAIN, _SAFE = 4.5, 6.0
 # What one unit of another deviate can add to a flag's, with a wide margin: a baseline's, for each
 # standard deviation of the treatment's part in the shift, and that of another arm's modification.
 _SHAPE_LEAK, _ARM_LEAK = 3.0, 0.5
@@ -36,59 +35,32 @@ _STRATUM_INFORMATION, _MOST_STRATA, _MOST_LEVELS, _MOST_KNOTS = 150, 32, 128, 1 
 
 
 class Doubt(NamedTuple):
-    """Whether the baseline's `shape` changes along the candidate, and which `arms`' effects do."""
+    """Whether the baseline's `shape` changes along the candidate, and which `arms`' effects do.
+
+    If it is `settled`, the first model is wrong and the second has all that it had.
+    """
 
     shape: bool
     arms: tuple[int, ...]
+    settled: bool
 
 
 def doubts(model: NullModel, reads: Sequence[Read], place: int) -> dict[Doubt, list[int]]:
-    """Give each doubt about a candidate, with the flagged contrasts that it concerns."""
-    rows, found = [one.readings[place] for one in reads], defaultdict(list)
-    log_p = [row[read.LOG_P] if row[read.STATUS] == read.OK else 0.0 for row in rows]
-    if min(log_p) >= LOG_FLAG:
-        return {}
-    deviates = list(map(normal_deviate, log_p))
-    for own in np.flatnonzero(np.less(log_p, LOG_FLAG)).tolist():
+    """Give each doubt about a candidate, with the contrasts that it concerns."""
+    rows = {at: one.readings[place] for at, one in enumerate(reads)}
+    rows = {at: row for at, row in rows.items() if row[read.STATUS] == read.OK}
+    deviates = {at: normal_deviate(row[read.LOG_P]) for at, row in rows.items()}
+    found, size = defaultdict(list), model.plain.design.family.size
+    for own, row in rows.items():
         reach = min(deviates[own] / 2, deviates[own] - _SAFE)  # A leak under this changes little.
-        arms = tuple(
-            other
-            for other, deviate in enumerate(deviates)
-            if other != own and deviate > max(_SUSPECT, reach / _ARM_LEAK)
-        )
-        shape = False
-        if model.plain.design.family.size:
-            deviate = _shape_deviate(reads[own], place)
-            shape = deviate > _SUSPECT and _SHAPE_LEAK * model.effects[own] * deviate > max(
-                reach, 0.5
-            )
-        if shape or arms or model.scanned.matched:
-            found[Doubt(shape, arms)].append(own)
+        least = max(_SUSPECT, reach / _ARM_LEAK)
+        arms = tuple(at for at, deviate in deviates.items() if at != own and deviate > least)
+        leak = _SHAPE_LEAK * model.effects[own] * row[read.SHAPE]
+        shape = bool(size and row[read.SHAPE] > _SUSPECT and leak > max(reach, 0.5))
+        settled = shape and row[read.SHAPE] > CERTAIN and model.fitted.design.family.size == size
+        if settled or (row[read.LOG_P] < LOG_FLAG and (shape or arms or model.scanned.matched)):
+            found[Doubt(shape, arms, bool(settled))].append(own)
     return found
-
-
-def _group_of(found: Read, place: int) -> Integers:
-    return found.codes[found.rows_of(place), read.GROUP].astype(np.int64)
-
-
-def _shape_deviate(found: Read, place: int) -> float:
-    """Test whether `u = r^2 - w`, less its regression on `r`, changes along the flag's pattern."""
-    groups, row, homes = found.groups_of(place), found.readings[place], _group_of(found, place) + 1
-    first, last = (found.sums[part, :, found.rows_of(place)].sum(axis=0) for part in (0, -1))
-    scores, squares, expected = (
-        np.bincount(homes, lane)[1:] for lane in (first[:, R], first[:, RR], last[:, W])
-    )
-    moments, total = found.sums[0, :, MOMENTS].sum(axis=0), found.sums[0, :, :HISTOGRAM, RR].sum()
-    slope = moments[UR] / total
-    if row[read.FREEDOM] > 0.0:
-        patterns = groups[:, [SCORE]].T / np.maximum(groups[:, INFORMATION], 1e-300)
-    else:
-        below = np.arange(len(groups)) <= row[read.BEST]
-        patterns = np.array([below, *groups[:, [read.TREND_WEIGHT, read.BEND_WEIGHT]].T])
-    patterns -= (patterns @ expected / expected.sum())[:, None]
-    variances = patterns**2 @ expected * ((moments[UU] - slope * moments[UR]) / total)
-    sums = patterns @ (squares - expected - slope * scores)
-    return math.sqrt((sums**2 / np.maximum(variances, 1e-300)).max())
 
 
 def allowing_for(
@@ -126,7 +98,8 @@ def _with_baseline_by_stratum(
         count = max(min(model.information // _STRATUM_INFORMATION, _MOST_STRATA, room), 3)
         middles = (np.cumsum(information) - information / 2) / information.sum()
         strata = np.floor(middles * count + 1e-9) + (np.arange(len(groups)) > row[read.BEST])
-    kept, homes = np.unique(np.append(strata, -1)[_group_of(found, place)], return_inverse=True)
+    group_of = found.codes[found.rows_of(place), read.GROUP].astype(np.intp)
+    kept, homes = np.unique(np.append(strata, -1)[group_of], return_inverse=True)
     strata_of = Lookup(found.block.coded[place], homes.astype(np.float64))
     arms = {r.name for r in plain.design.regressors if r.feature == model.scanned.treatment.column}
     design = model.fitted.design

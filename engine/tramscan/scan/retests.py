@@ -11,7 +11,7 @@ from tramscan.design.regressors import Regressor
 from tramscan.errors import FitError
 from tramscan.kernels import readings as read
 from tramscan.passes.steps import Steps
-from tramscan.scan.doubts import LOG_FLAG, allowing_for, doubts
+from tramscan.scan.doubts import CERTAIN, LOG_FLAG, allowing_for, doubts
 from tramscan.scan.jumps import jumps
 from tramscan.scan.null import NullModel
 from tramscan.scan.products import MOST_PARTNERS
@@ -67,12 +67,13 @@ def retest(cohort: Cohort, model: NullModel, origins: list[Origin]) -> dict[int,
     for at, (reads, place) in enumerate(origins):
         if own := model.lacking(reads[0], place):
             terms[at] = own
-        elif not _is_below(LOG_FLAG, reads, place):
-            continue
-        elif doubts(model, reads, place):
+        flags = _is_below(LOG_FLAG, reads, place)
+        if (flags or reads[0].readings[place, read.SHAPE] > CERTAIN) and doubts(
+            model, reads, place
+        ):
             doubted.add(at)
         coded = reads[0].block.coded[place]
-        if model.confounders and not model.has_terms_of(coded):
+        if model.confounders and (own or flags) and not model.has_terms_of(coded):
             suspects[at] = coded
     interacting = set()
     if suspects:  # Does a confounder's effect change along them, as the treatment's seems to?
@@ -137,6 +138,6 @@ def _weakest(
             others = yield from read_block(other, block, cohort.most_bins)
             for own in contrasts:
                 row, log_p = others[own].readings[0], reads[own].readings[place, read.LOG_P]
-                if row[read.STATUS] == read.OK and row[read.LOG_P] > log_p:
+                if row[read.STATUS] == read.OK and (doubt.settled or row[read.LOG_P] > log_p):
                     tables[own] = others[own], 0
     return tables
