@@ -8,6 +8,7 @@ instead. Where it stops then does not depend on the order of the rows, so it may
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from tramscan.kernels.tiles import OBSERVED
 from tramscan.passes.features import Floats
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, locally
+from tramscan.storage.chunks import Chunk
 
 TOLERANCE, REFIT_TOLERANCE = 1e-9, 3e-4
 _LEFT_FOR_LAST = 1e-5  # A last pass with the exact Hessian squares that.
@@ -59,6 +61,7 @@ class _Guide(NamedTuple):
     parameters: Floats
     solver: Solver
     rate: float  # By which each step is expected to shrink.
+    sample: Chunk
 
 
 def _evaluate(fitted: Fitted, kinds: Sequence[int]) -> Steps[Sums]:
@@ -200,7 +203,7 @@ def _guide(start: Fitted, rows: Rows) -> Steps[_Guide | None]:
         return None
     solver = _solver(fit.fitted, fit.sums, fit.solver, rows.count / chunk.rows)
     return _Guide(
-        fit.fitted.parameters, solver, min(0.5 * math.sqrt(design.width / information), 0.1)
+        fit.fitted.parameters, solver, min(0.5 * math.sqrt(design.width / information), 0.1), chunk
     )
 
 
@@ -225,11 +228,25 @@ def _care(start: Fitted) -> float:
 def refit(
     start: Fitted, rows: Rows, *, far: bool = False, earlier: Solver | None = None
 ) -> Steps[Fit]:
-    """Climb until no test could tell the rest; from a sample's optimum, if the start is `far`."""
+    """Climb from a smaller model's optimum until no test could tell the rest.
+
+    If the way is `far`, a sample goes ahead.
+    """
     yield from rows.hold(start.design.features)
+    tolerance = REFIT_TOLERANCE / _care(start)
     if far and (guide := (yield from _guide(start, rows))):
-        start = Fitted(start.design, guide.parameters)
-    return (yield from _optimum(start, rows, REFIT_TOLERANCE / _care(start), None, earlier))
+        # The sample errs alike in both models, above all in their baselines.
+        design, added = start.design, start.coefficients[1:] == 0.0
+        fixed = design.fixed | {r.name for r in compress(design.regressors, added)}
+        smaller = Fitted(replace(design, fixed=fixed), start.parameters)
+        error = (
+            locally(climb(smaller, 1e-2, None, 12), guide.sample).fitted.parameters
+            - start.parameters
+        )
+        fit = yield from _optimum(Fitted(design, guide.parameters - error), rows, tolerance, None)
+        if fit.converged:
+            return fit
+    return (yield from _optimum(start, rows, tolerance, None, earlier))
 
 
 def maximise(start: Fitted, rows: Rows, kinds: Sequence[int], *, far: bool = True) -> Steps[Fit]:

@@ -64,12 +64,6 @@ def inner_keys(curve: Floats, bins: int) -> Integers:
     return keys
 
 
-@helper(inline=True)
-def _interleaved(step: int, count: int) -> np.uint64:
-    """Jump between the quarters of a tile, or sorted rows would each wait for the last."""
-    return np.uint64((step >> 2) + (step & 3) * (_TILE // 4) if count == _TILE else step)
-
-
 @kernel(*_LAYOUT, reads(float64), writes(float64, 2), writes(int64, 2), writes(uint16))
 def fill_bins(
     bits: Integers,
@@ -100,12 +94,22 @@ def fill_bins(
             noted[i] = codes[i]
         for i in range(tile.size if ends.size else 0):
             keys[i] = key_of(tile[i], floating)
-        for step in range(tile.size):
-            row = _interleaved(step, tile.size)
-            prefetch(tile, step + _TILE)
-            add_score(sums, SUMS * codes[row], own[row])
-            if ends.size:
+        # Jump between the quarters of a tile, or sorted rows would each wait for the last.
+        quarter = (tile.size == _TILE) * (_TILE // 4)
+        for step in range(quarter):
+            prefetch(tile, 4 * step + _TILE)
+            prefetch(own, 4 * step + _TILE)
+            for part in range(0, _TILE, _TILE // 4):
+                row = np.uint64(step + part)
+                add_score(sums, SUMS * codes[row], own[row])
+        for step in range(quarter if ends.size else 0):
+            for part in range(0, _TILE, _TILE // 4):
+                row = np.uint64(step + part)
                 raise_pair(ends, 2 * codes[row], keys[row], ~keys[row])
+        for i in range(0 if quarter else tile.size):
+            add_score(sums, SUMS * codes[i], own[i])
+            if ends.size:
+                raise_pair(ends, 2 * codes[i], keys[i], ~keys[i])
 
 
 @kernel(*_LAYOUT, reads(float64), reads(uint8), reads(int64, 2), reads(uint16))

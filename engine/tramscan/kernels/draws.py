@@ -115,6 +115,22 @@ def _draw_shuffles(
 
 
 @helper()
+def _draw_sums_of_signs(key: np.uint64, units: Integers, draws: Draws) -> None:
+    """Each stage goes through 32-bit words in memory, or LLVM would work in lanes of 64 bits."""
+    words, lanes = draws.view(np.uint32), np.arange(LANES).astype(np.uint32)
+    for i in range(units.size):
+        word, own = _mix(key, units[i]), words[i]
+        low, high = np.uint32(word), np.uint32(word >> np.uint64(32))
+        for lane in range(own.size):
+            own[lane] = low + lanes[lane]
+        for lane in range(own.size):
+            mixed = _scramble(_scramble(own[lane]) ^ high)
+            own[lane] = mixed ^ (mixed >> np.uint32(16))
+        for lane in range(own.size):
+            own[lane] = np.float32(np.int32(count_ones(own[lane]) - 16)).view(np.uint32)
+
+
+@helper()
 def draw(
     scheme: int,
     seed: np.uint64,
@@ -137,9 +153,5 @@ def draw(
         signs = _mix(key, units[i])
         for lane in range(LANES):
             draws[i, lane] = 1.0 if (signs >> np.uint64(lane)) & np.uint64(1) else -1.0
-    for i in range(units.size if scheme == SIGNS else 0):
-        word = _mix(key, units[i])
-        low, high = np.uint32(word), np.uint32(word >> np.uint64(32))
-        for lane in range(LANES):
-            mixed = _scramble(_scramble(low + np.uint32(lane)) ^ high)
-            draws[i, lane] = np.int32(count_ones(np.uint32(mixed ^ (mixed >> np.uint32(16)))) - 16)
+    if scheme == SIGNS:
+        _draw_sums_of_signs(key, units, draws)

@@ -48,7 +48,9 @@ from tramscan.kernels.tiles import (
     add_products,
     add_rows,
     aligned_zeros,
+    columns_read,
     dot,
+    fetch,
     load_regressors,
     load_sides,
     new_tile,
@@ -187,14 +189,18 @@ def likelihood(
     )
     score, observed, own_gradient = terms[SCORE], terms[INFORMATION], gradient[size:]
     expected = terms[EXPECTATION] if table.size > size else observed
+    columns = columns_read(sides, sources)
     for start in range(0, rows, TILE):
         count = min(TILE, rows - start)
         load_sides(sides, weight_scale, start, count, side)
         load_regressors(sources, coding, start, count, tile)
         load_splines(splines, ends, start, count, segments, heights)
         load_factors(factors, lookup, start, count, levels, indicators)
+        fetch(columns, start, np.int64(0))
         _add_form(loaded, dense, coefficients, count, side[OFFSET])
+        fetch(columns, start, np.int64(1))
         slots = fill_terms(family, side, sides[1] != 0, count, knots, table, places, terms)
+        fetch(columns, start, np.int64(2))
         own_knots = places[: slots // 2]
         for row in range(len(out)):
             target = out[row, start:]
@@ -215,6 +221,7 @@ def likelihood(
         totals[LOG_LIKELIHOOD] += log_likelihood(family, side, sides[WEIGHT] != 0, count, terms)
         totals[TOTAL_OBSERVED] += dot(observed, ones, count)
         totals[TOTAL_SQUARES] += dot(score, score, count)
+        fetch(columns, start, np.int64(3))
         add_products(tile, score, count, own_gradient[:dense])
         scatter_pairs(segments, heights, score, count, own_gradient)
         for slot in range(0, slots, 2):

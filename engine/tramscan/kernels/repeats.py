@@ -28,7 +28,7 @@ from tramscan.kernels.readings import (
 )
 from tramscan.kernels.tables import ADDRESS, FIRST_BIN, WIDE
 from tramscan.kernels.tails import log_cauchy, log_chi_square_tail, normal_deviate
-from tramscan.kernels.vectors import add_scaled_rows, pointer
+from tramscan.kernels.vectors import add_scaled_rows, pointer, prefetch
 
 _TILE = 2048
 
@@ -113,6 +113,8 @@ def add_repeats(
                     first, end = ends[group + 2 * place], ends[group + 2 * place + 1]
                     if end > first:
                         at = (block * sums.shape[1] + group) * LANES
+                        for line in range(0, LANES, 8):  # The sums outgrow the cache.
+                            prefetch(sums, at + 2 * LANES + line)
                         add_scaled_rows(
                             sums,
                             at,

@@ -9,12 +9,12 @@ negative), the bounds of a number, a center and a scale. A missing number counts
 """
 
 import numpy as np
-from numba import float64, int64
+from numba import carray, float64, int64
 
 from tramscan.kernels.compiler import Floats, Integer, Integers, helper, reads, writes
-from tramscan.kernels.vectors import pointer
+from tramscan.kernels.vectors import pointer, prefetch
 
-TILE = 512
+TILE, PARTS, _FETCHED = 256, 4, 16
 WEIGHT, OFFSET, SIDES = 3, 4, 5
 NUMBER, IS_MISSING = -1, -2
 OBSERVED, OUTER = range(2)  # Minus the Hessian, and the products of the rows' scores.
@@ -83,6 +83,26 @@ def load_regressors(
             factor = pointer(sources[column, 1] + 8 * start, np.float64)
             for i in range(count):
                 target[i] *= factor[i]
+
+
+@helper()
+def columns_read(sides: Integers, sources: Integers) -> Integers:
+    """Give the addresses of the first few columns that the tiles load."""
+    found, count = np.empty(_FETCHED, np.int64), 0
+    for place in range(SIDES + len(sources)):
+        address = sides[place] if place < SIDES else sources[place - SIDES, 0]
+        if address and count < _FETCHED and not (count and address == found[count - 1]):
+            found[count], count = address, count + 1
+    return found[:count]
+
+
+@helper()
+def fetch(columns: Integers, start: int, part: Integer) -> None:
+    """Start loading a `part` of the next tile, while the arithmetic leaves the memory idle."""
+    first = start + TILE + part * (TILE // PARTS)
+    for address in columns:
+        for row in range(first, first + TILE // PARTS, 8):
+            prefetch(carray(pointer(address, np.float64), 1), row)
 
 
 @helper()
