@@ -1,12 +1,19 @@
 """The rows that an analysis uses, with its candidates as codes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
+from typing import TypeVar
 
 from tramscan.binning.candidates import Candidate, Coded
 from tramscan.binning.grids import encode
 from tramscan.kernels.grids import MOST_BINS, bin_count
 from tramscan.passes.driver import Passes
 from tramscan.passes.features import Feature, Integers, Rule
+from tramscan.passes.progress import Progress
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
 
 
 class Cohort:
@@ -31,6 +38,22 @@ class Cohort:
         subset = Cohort(self.passes.where(rule, carried), 0, keep_grids=True)
         subset.coded, subset.most_bins = self.coded, bin_count(subset.rows.count)
         return subset
+
+    def side_by_side(
+        self, work: Callable[["Cohort", Item], Value], items: Sequence[Item]
+    ) -> Iterable[Value]:
+        """Do some work on these rows for each item; on a thread each, if all is in memory."""
+        passes, route = self.passes, self.passes.route
+        at_hand = route.whole and route.decodes_once and not self._crowded
+        if not (
+            at_hand and len(items) > 1 and route.works_alone(self.rows.count, len(items), held=True)
+        ):
+            return map(partial(work, self), items)
+        alone = copy(self)
+        alone.passes = passes.alone()
+        alone.passes.progress = Progress(shown=False)  # Stages cannot overlap.
+        with passes.stage("follow-ups", 0):
+            return list(passes.executor.map(partial(work, alone), items))
 
     def encode(self, candidates: Sequence[Candidate]) -> list[Coded]:
         """Give these candidates as codes."""

@@ -122,6 +122,10 @@ class Analysis:
         """The family whose measure and sign the scan's effects have."""
         return (self.working.fitted if self.working else self.given.fitted).design.family
 
+    def on(self, cohort: Cohort) -> "Analysis":
+        """Give the same models with another cohort."""
+        return replace(self, setting=replace(self.setting, cohort=cohort))
+
     def moved(self) -> dict[str, float] | None:
         """Say how far the refit moved each exported coefficient that it left comparable."""
         if self.fitted_here or self.fit is None or self.question.classic:

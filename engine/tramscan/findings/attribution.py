@@ -98,10 +98,7 @@ def _thinned(analysis: Analysis, ranking: Ranking, deviate: float) -> Analysis |
         [*map(ranking.candidate, survivors), *linear_covariates(analysis.question, design)]
     )
     features = [*carried(analysis, analysis.working.fitted), *analysis.null.model.inputs, *coded]
-    return replace(
-        analysis,
-        setting=replace(analysis.setting, cohort=cohort.where(Thinned(int(stride)), features)),
-    )
+    return analysis.on(cohort.where(Thinned(int(stride)), features))
 
 
 def explain(analysis: Analysis, ranking: Ranking) -> dict[str, list[str | None]]:

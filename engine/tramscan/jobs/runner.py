@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +14,8 @@ from typing import Any
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
+from tramscan.binning.cohort import Cohort
+from tramscan.errors import TramscanError
 from tramscan.findings import per_row
 from tramscan.findings.coefficients import Coefficients, estimate_coefficients
 from tramscan.findings.prespecified import prespecified_rows
@@ -27,7 +29,7 @@ from tramscan.jobs.records import notices_of, outcome_record
 from tramscan.jobs.session import Planned, running
 from tramscan.jobs.study import Study
 from tramscan.model.parameters import Model
-from tramscan.passes.steps import over_rows, together
+from tramscan.passes.steps import checked, over_rows, together
 from tramscan.results.tables import FORMAT, SCHEMAS, Results, table_from_columns, table_from_rows
 from tramscan.scan.tests import DRAWN_PATHS
 
@@ -42,13 +44,29 @@ class _Findings:
         self.models: dict[str, Model] = {}
         self.per_row: dict[str, dict[str, per_row.Columns]] = {"scores": {}, "influence": {}}
 
-    def add(self, scan: Scan) -> None:
-        """Follow an outcome's scan up, and keep its results."""
+    def add(self, scans: Sequence[Scan]) -> None:
+        """Follow some outcomes' scans up, and keep their results."""
+        followed = (
+            scans[0].analysis.setting.cohort.side_by_side(self._followed, scans) if scans else ()
+        )
+        pairs = {scan.analysis.name: (scan, own) for scan, own in zip(scans, followed, strict=True)}
+        self.study.for_each(pairs, lambda pair: self._keep(pair[0], *checked(pair[1])))
+
+    def _followed(
+        self, cohort: Cohort, scan: Scan
+    ) -> tuple[Coefficients, dict[str, pa.Table]] | TramscanError:
+        scan = replace(scan, analysis=scan.analysis.on(cohort))
+        try:
+            with cohort.passes.stage("errors", 1):
+                coefficients = cohort.passes.run(
+                    estimate_coefficients(scan.analysis), row_bytes=512
+                )
+            return coefficients, self._tables(scan, coefficients)
+        except TramscanError as error:
+            return error
+
+    def _keep(self, scan: Scan, coefficients: Coefficients, tables: dict[str, pa.Table]) -> None:
         analysis, job, name = scan.analysis, self.job, scan.analysis.name
-        passes = analysis.setting.cohort.passes
-        with passes.stage("errors", 1):
-            coefficients = passes.run(estimate_coefficients(analysis), row_bytes=512)
-        tables = self._tables(scan, coefficients)
         record = outcome_record(job, scan, coefficients, self.study.census.missing(name))
         for notice in notices_of(name, record):
             self.study.notify(notice)
@@ -173,10 +191,7 @@ def compute(
         if staging and job.resampling.statistics:
             log = stack.enter_context(RepeatLog(staging / "repeats.parquet"))
         for analyses in study.batches():
-            study.for_each(
-                {scan.analysis.name: scan for scan in study.scan(analyses, DRAWN_PATHS, log)},
-                findings.add,
-            )
+            findings.add(study.scan(analyses, DRAWN_PATHS, log))
             del analyses  # Or two sets of rows would be held at once.
         if staging:
             findings.write_per_row(staging)

@@ -5,10 +5,11 @@ from numba import boolean, int32, int64
 from numpy.typing import NDArray
 
 from tramscan.kernels.compiler import Integer, Integers, helper, kernel, reads, writes
+from tramscan.kernels.vectors import count_less
 
 MISSING = -(2**63)
 _MAGNITUDE = 2**63 - 1
-_SEARCHED = 512
+_SEARCHED, _RUN = 512, 8
 _INFINITY_BITS = 0x7FF << 52
 
 
@@ -47,19 +48,22 @@ def bits_of(key: int, floating: bool) -> int:
 def grid_bins(bits: Integers, floating: bool, cuts: Integers, out: NDArray[np.int32]) -> None:
     """Give each value the first of `cuts` at or above it; a missing one gets the bin after all.
 
-    A value above all cuts, gets the last cut.
+    A value above all cuts gets the last cut.
     """
-    keys = np.empty(_SEARCHED, np.int64)
+    padded = np.full(max(-(-cuts.size // _RUN), 1) * _RUN, _MAGNITUDE)
+    for place in range(cuts.size - 1):
+        padded[place] = cuts[place]
+    keys, runs = np.empty(_SEARCHED, np.int64), np.empty(_SEARCHED, np.int64)
     for start in range(0, bits.size, _SEARCHED):
         values, bins = bits[start : start + _SEARCHED], out[start:]
         for i in range(values.size):
-            keys[i], bins[i] = key_of(values[i], floating), 0
-        length = cuts.size
-        while length > 1:  # All rows take each step together, so that none waits on its last.
-            half = length >> 1
-            middles = cuts[half - 1 :]
+            keys[i], runs[i] = key_of(values[i], floating), 0
+        for end in range(
+            _RUN - 1, padded.size - 1, _RUN
+        ):  # Counting vectorises; a search does not.
+            cut = padded[end]
             for i in range(values.size):
-                bins[i] += half * (middles[np.uint32(bins[i])] < keys[i])
-            length -= half
+                runs[i] += cut < keys[i]
         for i in range(values.size):
-            bins[i] = cuts.size if keys[i] == MISSING else bins[i]
+            found = _RUN * runs[i] + count_less(padded, _RUN * runs[i], keys[i], _RUN)
+            bins[i] = cuts.size if keys[i] == MISSING else found

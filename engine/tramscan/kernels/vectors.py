@@ -191,6 +191,21 @@ def high_bits(_typing: Any, array: Any, _at: Any) -> Any:
     return types.uint64(array, types.intp), generate
 
 
+@intrinsic(prefer_literal=True)
+def count_less(_typing: Any, array: Any, _at: Any, _key: Any, width: Any) -> Any:
+    """Count the integers of `array[at:at + width]` that are less than `key`."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        lanes = width.literal_value
+        loaded = builder.load(
+            _vector_at(context, builder, array, values[0], values[1], lanes), align=8
+        )
+        less = builder.icmp_signed("<", loaded, _repeated(builder, values[2], lanes))
+        return builder.ctpop(builder.zext(builder.bitcast(less, ir.IntType(lanes)), ir.IntType(64)))
+
+    return types.int64(array, types.intp, types.int64, width), generate
+
+
 @intrinsic
 def count_ones(_typing: Any, word: Any) -> Any:
     """Count the set bits of a word."""

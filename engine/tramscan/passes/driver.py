@@ -64,20 +64,18 @@ class Passes:
             )
             if count
         ]
-        rows = subset.rows = Rows(int(counts.sum()), self.route, self._subsets_room)
+        subset.rows = Rows(int(counts.sum()), self.route, self._subsets_room)
         if kept is not None:
             places = np.flatnonzero(kept)
-
-            def carry(feature: Feature) -> None:
-                whole = self.rows.held.get(feature)
-                if (
-                    whole is not None
-                    and (part := rows.room.allocate(rows.count, whole.dtype)) is not None
-                ):
-                    rows.held[feature] = whole.take(places, out=part, mode="clip")
-
-            list((self.executor.map if rows.count > BATCH_ROWS else map)(carry, list(carried)))
+            spread = self.executor.map if places.size > BATCH_ROWS else map
+            subset.rows.carry(self.rows, carried, places, spread)
         return subset
+
+    def alone(self) -> "Passes":
+        """Give the same rows, for a thread that works by itself."""
+        alone = copy(self)
+        alone.executor = self.executor.alone()
+        return alone
 
     def attempt(
         self,
@@ -101,9 +99,7 @@ class Passes:
         ):
             wave = min(wave, together)
             if threads > 1 and len(listed) > 1:
-                alone = copy(self)
-                alone.executor = self.executor.alone()
-                run = partial(alone.attempt, footprint=footprint, row_bytes=row_bytes)
+                run = partial(self.alone().attempt, footprint=footprint, row_bytes=row_bytes)
                 waves = _cut(listed, max(-(-len(listed) // wave), threads))
                 return chain.from_iterable(self.executor.map(lambda some: [*run(some)], waves))
         return self._in_waves(iter(listed), wave, row_bytes)

@@ -2,7 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +90,29 @@ class Rows:
         if fitting := {feature: array for feature, array in arrays.items() if array is not None}:
             yield from over_rows(_Fill(fitting))
             self.held.update(fitting)
+
+    def carry(
+        self,
+        origin: "Rows",
+        features: Iterable[Feature],
+        places: Integers,
+        spread: Callable[..., Iterable[Any]],
+    ) -> None:
+        """Hold those features that fit, and that `origin` holds. These rows are its `places`."""
+        by_type = defaultdict(list)
+        for feature in dict.fromkeys(features):
+            if (whole := origin.held.get(feature)) is not None:
+                by_type[whole.dtype].append((feature, whole))
+        for dtype, own in by_type.items():
+            while own and (block := self.room.allocate(len(own) * self.count, dtype)) is None:
+                own.pop()
+            if own and block is not None:
+                names, wholes = zip(*own, strict=True)
+                parts = block.reshape(len(own), self.count)
+                taken = spread(
+                    lambda whole, part: whole.take(places, 0, part, "clip"), wholes, parts
+                )
+                self.held.update(zip(names, taken, strict=True))
 
     def sample(self, features: Sequence[Feature], size: int) -> Steps[Chunk]:
         """Give a chunk that knows these features on `size` rows, however the table is laid out."""

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from tramscan.binning.candidates import Coded
 from tramscan.binning.cohort import Cohort
 from tramscan.design.regressors import Regressor
 from tramscan.errors import FitError
 from tramscan.kernels import readings as read
+from tramscan.passes.features import Flags
 from tramscan.passes.steps import Steps
 from tramscan.scan.doubts import CERTAIN, LOG_FLAG, allowing_for, doubts
 from tramscan.scan.jumps import jumps
-from tramscan.scan.null import NullModel
+from tramscan.scan.null import LOG_MISFIT, NullModel
 from tramscan.scan.products import MOST_PARTNERS
 from tramscan.scan.tables import ROW_BYTES, Block, Read, blocks_of, read_block
 
@@ -61,19 +64,30 @@ def _is_below(log_p: float, reads: list[Read], place: int) -> bool:
     return any(found.readings[place, read.LOG_P] < log_p for found in reads)
 
 
+def _notable(reads: list[Read]) -> Flags:
+    """Mark the candidates of a block that flag, or show an effect on the outcome or its baseline."""
+    log_p, misfit, shape = np.array([one.readings for one in reads]).T[
+        [read.LOG_P, read.LOG_MISFIT, read.SHAPE]
+    ]
+    return ((log_p < LOG_FLAG) | (misfit < LOG_MISFIT) | (shape > CERTAIN)).any(axis=1)
+
+
 def retest(cohort: Cohort, model: NullModel, origins: list[Origin]) -> dict[int, Retested]:
     """Read again the candidates that need a wider model, or whose flags are in doubt."""
     terms, suspects, doubted = {}, {}, set()
-    for at, (reads, place) in enumerate(origins):
+    notable = np.concatenate([_notable(reads) for reads, place in origins if not place])
+    for at in np.flatnonzero(notable).tolist():
+        reads, place = origins[at]
         if own := model.lacking(reads[0], place):
             terms[at] = own
-        flags = _is_below(LOG_FLAG, reads, place)
-        if (flags or reads[0].readings[place, read.SHAPE] > CERTAIN) and doubts(
-            model, reads, place
-        ):
+        if doubts(model, reads, place):
             doubted.add(at)
         coded = reads[0].block.coded[place]
-        if model.confounders and (own or flags) and not model.has_terms_of(coded):
+        if (
+            model.confounders
+            and (own or _is_below(LOG_FLAG, reads, place))
+            and not model.has_terms_of(coded)
+        ):
             suspects[at] = coded
     interacting = set()
     if suspects:  # Does a confounder's effect change along them, as the treatment's seems to?
