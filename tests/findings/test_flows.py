@@ -91,3 +91,9 @@ def test_a_classic_job_runs_on_a_flow_too_wide_to_refit(data):
     scores = tramscan.node_scores(model, data, "y")["t[1]"].to_numpy()
     assert results.scan.stat[0] == pytest.approx(classic_statistic(scores, ranks_of(data.u)))
     assert not results.subgroups.empty
+
+
+def test_prespecified_groups_differ_though_a_vc_term_explains_it(data):
+    table = analyse(with_vc(1.0, 0.0), data, prespecified=[{"u": [0]}]).prespecified
+    assert table.odds_ratio_high[1] < table.odds_ratio_low[2]
+    assert table.p_interaction[1] < 1e-10

@@ -1,12 +1,12 @@
 """The cache of machine code, in fresh processes, on a small package with a copy of the compiler."""
 
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tramscan import machine
 from tramscan.kernels import compiler
 
 SOURCES = {
@@ -67,13 +67,14 @@ def test_a_damaged_cache_is_replaced_or_passed_over(kernels):
     assert value_and_whether_compiled(kernels) == (2, True)
 
 
-@pytest.mark.skipif(os.cpu_count() == 1, reason="One core compiles in one process.")
+@pytest.mark.skipif(machine.cores() == 1, reason="One core compiles in one process.")
 @pytest.mark.parametrize(("python", "here"), [("sys.executable", 0), ("'absent'", 1)])
 def test_another_process_compiles_meanwhile(kernels, python, here):
     first = SOURCES["entry"].replace("(float64)", "(float64, meanwhile=['entry'])")
     (kernels / "first.py").write_text(first)
     script = (
-        f"import sys; sys.executable = {python}; import kernels.first;"
+        f"import pathlib, sys; sys.executable = {python}; sys.path.append(pathlib.Path('.'));"
+        "import kernels.first;"
         "from kernels.entry import apply; print(apply(1.0), len(apply.stats.cache_misses))"
     )
     printed = subprocess.check_output([sys.executable, "-Bc", script], cwd=kernels.parent)

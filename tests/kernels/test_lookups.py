@@ -10,6 +10,7 @@ from tramscan.kernels import cells
 from tramscan.kernels.hashing import hash_texts
 from tramscan.kernels.keys import MISSING, grid_bins
 from tramscan.kernels.likelihood import solve_tridiagonal, tally
+from tramscan.kernels.partitions import sort_by_group
 
 FLOATS = st.lists(st.floats(), min_size=1, max_size=700).map(np.array)
 seeded = settings(derandomize=True, deadline=None, max_examples=60)
@@ -71,3 +72,13 @@ def test_only_equal_texts_share_a_hash():
     hashes = hash_texts(offsets, np.frombuffer(b"".join(texts), np.uint8))
     assert (hashes[0], hashes[-1]) == (MISSING, hashes[-4])
     assert np.unique(hashes).size == len(texts) - 1
+
+
+@seeded
+@given(st.lists(st.integers(0, 12), max_size=300))
+def test_rows_by_group_are_a_stable_sort(groups):
+    groups = np.array(groups, np.uint16)
+    order, firsts = np.empty(groups.size, np.int64), np.zeros(15, np.int64)
+    sort_by_group(groups, order, firsts)
+    np.testing.assert_array_equal(order, groups.argsort(kind="stable"))
+    np.testing.assert_array_equal(firsts[:14], np.searchsorted(groups[order], np.arange(14)))

@@ -38,6 +38,7 @@ JOBS = {
         "influence": True,
         "candidates": ["age", "lab"],
     },
+    "doubts": {"outcome": "spread", "treatment": "arm", "candidates": ["age", "visits"]},
     "amounts": {"outcome": ["count", "y"], "effect": {"count": "ratio", "y": "difference"}}
     | {
         "exposure": {"count": "w"},
@@ -50,7 +51,12 @@ JOBS = {
 
 def cohort():
     frame = studies.cohort(ROWS)
+    # The arm jumps at an age limit, and `spread` varies with the visits, as one arm's effect does.
+    arm = np.where(frame.id % 4 == 0, 2, (frame.age >= 65) ^ (frame.id % 5 == 0))
+    shift = (arm == 1) * (1.0 + frame.visits) + 1.5 * (arm == 2) + 2.0 * (frame.age >= 65)
     return frame.assign(
+        arm=np.array(list("ABC"))[arm],
+        spread=(shift + np.random.default_rng(1).logistic(size=ROWS)) * (1 + frame.visits),
         exit=np.ceil(50 * np.exp(-frame.y / 2)),
         entry=frame.id % 7 / 7,
         died=frame.id % 5 > 0,

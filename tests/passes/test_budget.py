@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from tramscan.passes import machine
+from tramscan import machine
 from tramscan.passes.budget import make_budget
 
 GB = 10**9

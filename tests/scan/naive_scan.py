@@ -265,6 +265,22 @@ def effect_sd(table, deviate=None):
     return math.sqrt(max(spread, 0.0))
 
 
+def shape_deviate(rows, bins, patterns=None):
+    """Test `r^2 - w`, less its regression on `r`, along the best of some `patterns` over the bins.
+
+    Without patterns, give its chi-square over the bins.
+    """
+    excess = rows.r**2 - rows.a * rows.w
+    excess -= rows.r * (excess @ rows.r) / (rows.r @ rows.r)
+    dispersion, present = excess @ excess / (rows.r @ rows.r), bins >= 0
+    sums, expected = (np.bincount(bins[present], one[present]) for one in (excess, rows.a * rows.w))
+    sums -= expected * sums.sum() / expected.sum()
+    if patterns is None:
+        return np.sum(sums**2 / expected) / dispersion
+    patterns = patterns - np.average(patterns, 1, expected, keepdims=True)
+    return np.max(np.abs(patterns @ sums) / np.sqrt(patterns**2 @ expected * dispersion))
+
+
 def classic_statistic(score, ranks):
     """Give tramdag's statistic; `ranks` are -1 where the candidate is missing."""
     present = ranks >= 0

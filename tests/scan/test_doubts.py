@@ -132,3 +132,24 @@ def test_a_confounder_with_missing_values_is_named(caplog):
     assert results.run["outcomes"]["y"]["incomplete"] == ["x1"]
     assert "cannot be adjusted" in caplog.text
     assert "Some rows could not be adjusted" in results._repr_html_()
+
+
+def test_steps_do_not_depend_on_the_units_of_a_candidate_with_gaps():
+    rng = np.random.default_rng(0)
+    age = rng.uniform(40, 90, 60_000)
+    t = 1 * (rng.random(age.size) < expit(4.0 * (age >= 67) - 2))
+    frame = {"y": t + 4.0 * (age >= 67) + rng.normal(size=age.size), "t": t}
+    age[::50] = np.nan
+    found = scan(frame | {"years": age, "ticks": 1e9 * age}, effect="difference", candidates="*s")
+    assert found.stat[0] == pytest.approx(found.stat[1], abs=1e-6)
+
+
+def test_a_certain_doubt_that_cannot_be_fitted_leaves_no_p_value(monkeypatch):
+    def failing(*_):
+        raise tramscan.FitError
+        yield
+
+    monkeypatch.setattr("tramscan.scan.retests.allowing_for", failing)
+    frame, keys = NULL["the grades' cutpoints differ by candidate"](5000, np.random.default_rng(0))
+    row = scan(frame, **keys).iloc[0]
+    assert (row.status, np.isnan(row.p_value)) == ("the refit failed", True)

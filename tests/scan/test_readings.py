@@ -12,7 +12,9 @@ from tests.scan import naive_fits
 from tests.scan import naive_scan as naive
 from tests.scan.twins import bins_of, null_rows, ranks_of, regressors
 from tests.system import trials
+from tramscan.kernels.readings import SHAPE
 from tramscan.kernels.tails import SHARES
+from tramscan.scan import calibrated
 
 pytestmark = pytest.mark.usefixtures("exact_refits")
 ORDERED = ["u", "v", "x1", "visits", "lab", "sex"]
@@ -201,3 +203,28 @@ def test_the_split_parts_the_rows_at_the_best_cut():
         whole = row.split.removesuffix(".5") if row.candidate in readers else row.split
         below = column[bins >= 0] <= readers.get(row.candidate, float)(whole)
         assert below.tolist() == (bins[bins >= 0] <= best).tolist(), row
+
+
+@pytest.mark.parametrize("kind", ["ordinal", "continuous", "hazard"])
+@independent
+def test_the_shape_of_the_baseline(kind, design, monkeypatch):
+    found, record = {}, calibrated._record
+
+    def noting(tests, first, tables, *others):
+        for one, place in tables:
+            found.setdefault(one.block.coded[place].candidate.name, one.readings[place, SHAPE])
+        record(tests, first, tables, *others)
+
+    data, _, twins = study(kind, design)
+    monkeypatch.setattr(calibrated, "_record", noting)
+    monkeypatch.setattr("tramscan.scan.retests.doubts", lambda *_: {})
+    trials.analyse(data, kind, candidates=["v", "lab", "site"], **DESIGNS[design][0])
+    rows = next(iter(twins.values()))
+    for name in ("v", "lab"):
+        table = naive.table_of(rows, bins := bins_of(data[name]))
+        weights = naive.weights_of(table, np.diag(table.variance))
+        best = weights.steps[np.abs(weights.steps @ table.score).argmax()]
+        expected = naive.shape_deviate(rows, bins, np.array([weights.trend, weights.bend, best]))
+        assert found[name] == pytest.approx(expected, abs=2e-3)
+    p = stats.chi2.sf(naive.shape_deviate(rows, bins_of(data.site)), 4)
+    assert found["site"] == pytest.approx(stats.norm.isf(p / 2), abs=2e-3)

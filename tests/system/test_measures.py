@@ -136,9 +136,6 @@ def test_subgroups_and_nodes_are_refits(study, kind, design):
     )
     for side, effect in zip(("_below", "_above"), shifts(results.subgroups, kind), strict=False):
         assert shifts(results.scan, kind, side)[0] == effect
-    (low, other), (effect, more), _ = intervals(results.prespecified[1:], kind)
-    p = 2 * stats.norm.sf(abs(effect - more) / np.hypot(effect - low, more - other) * 1.959964)
-    assert results.prespecified.p_interaction[1] == pytest.approx(p, abs=0.1)  # Wald's is near.
     scanned = trials.scanned(data, kind, ["sex"], **DESIGNS[design]).p_value["sex"]
     assert results.prespecified.p_interaction[1] == pytest.approx(scanned, rel=1e-5)
 

@@ -53,15 +53,22 @@ class Design:
         """The number of parameters."""
         return self.family.size + 1 + len(self.regressors)
 
-    def footprint(self, added: int = 0) -> int:
-        """Give the bytes of a fit's matrices and their factors, with some regressors `added`."""
-        width, size = self.layout.width + 2 * added + 8, self.family.size  # Two for each segment.
+    def footprint(self, added: int = 0, strata: int = 1) -> int:
+        """Give the bytes of a fit's matrices, with regressors `added` and `strata` baselines."""
+        width, size = (
+            self.layout.width + 2 * added + 8,
+            self.family.size * strata,
+        )  # Two for each segment.
         return 64 * width * (width + size) + 16 * size * self.family.diagonals
 
     @cached_property
     def places(self) -> dict[str, int]:
         """Each regressor's place among the coefficients."""
         return {regressor.name: 1 + place for place, regressor in enumerate(self.regressors)}
+
+    def regressor(self, name: str) -> Regressor:
+        """Give the regressor of this name."""
+        return self.regressors[self.places[name] - 1]
 
     def order(self) -> list[int]:
         """List the coefficients that may move, those first that are kept among collinear ones."""

@@ -33,12 +33,10 @@ from tramscan.model.structure import is_plain, scanned_columns
 from tramscan.passes.features import Column, Floats
 from tramscan.passes.steps import Steps
 from tramscan.scan.additions import Null, build_null
-from tramscan.scan.null import Scanned
+from tramscan.scan.null import NullModel, Scanned
 from tramscan.scan.treatment import Treatment, treatment_of
 
-_SMALL_SET = (
-    25  # Rows, of which a parameter of their own takes one part in so many of the variance.
-)
+_SMALL_SET = 25  # In a set of this many rows, its own parameter takes 4% of their variance.
 
 
 @dataclass(frozen=True)
@@ -277,7 +275,7 @@ def with_null(analysis: Analysis, covariates: Sequence[Coded]) -> Steps[Analysis
     try:
         if absent := [name for name in analysis.columns if name not in design.places]:
             raise FitError(f"{absent[0]!r} has no contrast in the rows used. Scan another column.")
-        regressors = [design.regressors[design.places[name] - 1] for name in analysis.columns]
+        regressors = [design.regressor(name) for name in analysis.columns]
         column = Column(regressors[0].parent, analysis.model.variables[regressors[0].parent].levels)
         if column not in setting.treatments:
             setting.treatments[column] = yield from treatment_of(
@@ -300,6 +298,15 @@ def with_null(analysis: Analysis, covariates: Sequence[Coded]) -> Steps[Analysis
             return analysis
         raise
     return replace(analysis, null=null)
+
+
+def null_of(analysis: Analysis, fit: Fit) -> NullModel:
+    """Give the null model of another fit to the analysis's rows."""
+    assert analysis.null is not None
+    cohort, scanned = analysis.setting.cohort, analysis.null.model.scanned
+    covariates = cohort.encode(linear_covariates(analysis.question, fit.fitted.design))
+    null = build_null(fit, scanned, covariates, cohort.rows, cohort.most_bins)
+    return cohort.passes.run(null).model
 
 
 def linear_covariates(question: Question, design: Design) -> list[Candidate]:

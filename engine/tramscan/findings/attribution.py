@@ -8,24 +8,22 @@ from dataclasses import replace
 import numpy as np
 
 from tramscan.binning.candidates import Candidate
-from tramscan.design.features import feature_of
 from tramscan.design.flexible import FlexiblePart
 from tramscan.design.regressors import Regressor
 from tramscan.design.splines import step
 from tramscan.errors import FitError
 from tramscan.families.choice import family_of
-from tramscan.findings.analysis import Analysis, linear_covariates
+from tramscan.findings.analysis import Analysis, linear_covariates, null_of
 from tramscan.findings.dependence import beyond_explaining, could_replace
 from tramscan.findings.effects import carried
 from tramscan.findings.ranking import Ranking, p_values
 from tramscan.fit.classical import fit_design, without_effects
-from tramscan.fit.widening import NETWORKS, modified
+from tramscan.fit.widening import NETWORKS
 from tramscan.kernels import readings as read
 from tramscan.model.parameters import VaryingCoefficient
 from tramscan.model.structure import modifiers_of
 from tramscan.passes.features import Floats
 from tramscan.passes.subsets import Thinned
-from tramscan.scan.additions import build_null
 from tramscan.scan.calibrated import scan_calibrated
 from tramscan.scan.null import NullModel, fit_null
 from tramscan.scan.tests import MOST_PROFILES, Tests
@@ -58,26 +56,21 @@ def _with_modification(
     analysis: Analysis, model: NullModel, ranking: Ranking, *rows: int
 ) -> NullModel:
     """Refit with an effect that changes along these rows' candidates."""
-    cohort, known = analysis.setting.cohort, model.fitted.design.places
     terms = {term.name: term for row in rows for term in _modification(model, ranking, row)}
-    added = [term for name, term in terms.items() if name not in known]
-    return cohort.passes.run(model.with_terms(added, cohort.rows, far=True))
+    cohort = analysis.setting.cohort
+    return cohort.passes.run(model.with_terms([*terms.values()], cohort.rows, far=True))
 
 
 def _modification(model: NullModel, ranking: Ranking, row: int) -> list[Regressor]:
     """Let each contrast change along a row's candidate: by a spline and a step, or by level."""
-    profile, design = ranking.profile(row), model.fitted.design
+    profile = ranking.profile(row)
     assert profile is not None
     candidate = profile.coded.candidate
     basis = model.own_terms(profile.coded, profile.code_rows, _SMOOTH)
     if candidate.ordered and profile.coded.size > len(basis) + 1:
         low, high = candidate.numbers_of(np.array(ranking.split(row)[:2])).tolist()
         basis += step(candidate.name, candidate.numbers, low, high)
-    terms = [] if model.has_room_for(profile.coded) else list(basis)
-    for contrast in model.contrasts:
-        own = design.regressors[design.places[contrast.name] - 1]
-        terms += modified(basis, own.name, feature_of(own))
-    return terms
+    return model.modification(profile.coded, basis, model.contrasts)
 
 
 def _thinned(analysis: Analysis, ranking: Ranking, deviate: float) -> Analysis | None:
@@ -227,11 +220,7 @@ def _on_other_scale(analysis: Analysis, ranking: Ranking) -> Floats:
                 strict=False,
             )
         )
-        covariates = cohort.encode(linear_covariates(analysis.question, design))
-        null = passes.run(
-            build_null(fit, analysis.null.model.scanned, covariates, cohort.rows, cohort.most_bins)
-        )
-        found[rows] = _rescanned(analysis, null.model, ranking, rows)
+        found[rows] = _rescanned(analysis, null_of(analysis, fit), ranking, rows)
     return found
 
 

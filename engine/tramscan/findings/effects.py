@@ -87,6 +87,7 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
         [start.design.places[contrast.name] for contrast in contrasts],
         unbounded(fit),
     )
+    sandwich = bool(scanned.clusters) or not is_trusted(design)
     compared = compared_rows(start.design, scanned, [arm["n"] for arm in arms])
     estimates, shifts = (yield from estimate(fit, places, scanned.clusters, rows, compared)), []
     few = (
@@ -99,6 +100,9 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
             family.sign * float(estimates.values[at]),
             float(estimates.half_widths[at]),
         )
+        spread = math.sqrt(analysis.null.model.spreads[at] * family.dispersion)
+        vague = estimates.errors[at] * spread > _VAGUE_ERROR * family.unit**2
+        unsteady = sandwich and min(compared.get(places[at], [math.inf])) < _SANDWICH_ROWS
         if places[at] in fit.solver.aliased:
             row["status"] = (
                 "an arm is empty"
@@ -107,12 +111,7 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
             )
         elif places[at] in infinite:
             row["status"] = _NO_EVENTS
-        elif (
-            not is_trusted(design) and min(compared.get(places[at], [math.inf])) < _SANDWICH_ROWS
-        ) or (
-            estimates.errors[at] * math.sqrt(analysis.null.model.spreads[at] * family.dispersion)
-            > _VAGUE_ERROR * family.unit**2
-        ):
+        elif vague or unsteady:
             row["status"] = "too few rows"
         else:
             status = FEW_AMOUNTS if few[0] or few[contrast.level] else "ok"

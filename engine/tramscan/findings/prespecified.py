@@ -15,10 +15,11 @@ from tramscan.binning.labels import (
     value_label,
 )
 from tramscan.design.features import totals
-from tramscan.findings.analysis import Analysis
+from tramscan.findings.analysis import Analysis, null_of
 from tramscan.findings.effects import estimate_group, with_constant_effect
 from tramscan.findings.ranking import Row, p_values
 from tramscan.findings.subgroups import MOST_LEVELS, Groups, each_code, estimate_groups, homes_of
+from tramscan.fit.newton import Fit
 from tramscan.limits import FEWEST_ROWS
 from tramscan.passes.features import Column, Feature, Floats
 from tramscan.scan.calibrated import scan_calibrated
@@ -64,7 +65,7 @@ def prespecified_rows(
         variables,
         cuts,
         estimate_groups(analysis, cuts),
-        _p_interaction(analysis, cuts),
+        _p_interaction(analysis, overall.fit, cuts),
         strict=True,
     )
     for candidate, (_, groups), found, p_value in tested:
@@ -112,11 +113,15 @@ def _prespecified_groups(
     return coded, [*groups, (OTHER_LEVELS, others)] if others.any() else groups
 
 
-def _p_interaction(analysis: Analysis, cuts: Sequence[tuple[Coded, Groups]]) -> Floats:
+def _p_interaction(
+    analysis: Analysis, overall: Fit | None, cuts: Sequence[tuple[Coded, Groups]]
+) -> Floats:
     """Scan each variable's groups. A Wald test of their estimates would trust the errors of small
     groups, and take groups that share clusters to be independent."""
     assert analysis.null is not None
-    candidates = []
+    model, candidates = analysis.null.model, []
+    if overall and any(r.role == "modifier" for r in model.fitted.design.regressors):
+        model = null_of(analysis, overall)  # A VC term would have explained the groups' effects.
     for coded, groups in cuts:
         name, labels = f"{coded.candidate.name}[groups]", tuple(map(str, range(len(groups))))
         homes = homes_of(coded, groups)
@@ -124,5 +129,5 @@ def _p_interaction(analysis: Analysis, cuts: Sequence[tuple[Coded, Groups]]) -> 
             name, labels, coded=coded, homes=np.where(homes < len(groups), homes, np.nan)
         )
         candidates.append(Candidate(name, column, labels, ordered=False))
-    (tests,) = scan_calibrated(analysis.setting.cohort, [analysis.null.model], candidates, 0.0, 0)
+    (tests,) = scan_calibrated(analysis.setting.cohort, [model], candidates, 0.0, 0)
     return p_values(np.array([one.log_p for one in tests]).T)

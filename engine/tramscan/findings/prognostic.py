@@ -113,7 +113,8 @@ def _select(
     passes, rows = cohort.passes, cohort.rows
     sound = dict(chosen)
     for done in range(_MOST_ROUNDS + 1):
-        fit = passes.run(refit(_with(fitted, chosen), rows, far=not done))
+        start = _with(fitted, chosen)
+        fit = passes.run(refit(start, rows, far=set() if done else {*start.design.places}))
         fitted, sums = fit.fitted, fit.sums
         information = min(
             sums.observed**2 / max(sums.squares, 1e-300) * fitted.design.family.unit**2,

@@ -11,7 +11,7 @@ from tramscan.binning.cohort import Cohort
 from tramscan.binning.labels import OTHER_LEVELS
 from tramscan.design.design import Fitted
 from tramscan.errors import FitError
-from tramscan.findings.analysis import Analysis, linear_covariates
+from tramscan.findings.analysis import Analysis, null_of
 from tramscan.findings.effects import carried, estimate_group, with_constant_effect
 from tramscan.findings.profiles import span_label
 from tramscan.findings.ranking import Ranking, Row
@@ -19,7 +19,6 @@ from tramscan.fit.newton import Fit
 from tramscan.kernels import readings as read
 from tramscan.kernels.centering import INFORMATION, ROWS, SCORE
 from tramscan.limits import FEWEST_ROWS
-from tramscan.scan.additions import build_null
 from tramscan.scan.calibrated import scan_calibrated
 from tramscan.scan.tests import Profile
 
@@ -157,13 +156,8 @@ class _Grower:
             yield from self.grow(child, effects.fit.fitted, 2 * number + place, (*path, side), None)
 
     def _scan(self, cohort: Cohort, fit: Fit) -> Ranking:
-        assert self.analysis.null is not None
-        question, scanned = self.analysis.question, self.analysis.null.model.scanned
-        covariates = cohort.encode(linear_covariates(question, fit.fitted.design))
-        null = cohort.passes.run(
-            build_null(fit, scanned, covariates, cohort.rows, cohort.most_bins)
-        )
-        (tests,) = scan_calibrated(cohort, [null.model], self.candidates, question.alpha, 0)
+        question, model = self.analysis.question, null_of(self.analysis.on(cohort), fit)
+        (tests,) = scan_calibrated(cohort, [model], self.candidates, question.alpha, 0)
         return Ranking(self.candidates, tests, question.alpha, question.correction)
 
     def _decide(self, ranking: Ranking) -> tuple[Row, list[_Side]]:

@@ -100,7 +100,7 @@ def require_large_levels(design: Design, rows: Rows) -> Steps[None]:
     """
     levels = Counter(r.feature for r in design.regressors if r.level >= 0 and r.role == "term")
     for factor, count in levels.items():
-        if design.family.robust or count < limits.FEWEST_CLUSTERS:
+        if design.family.robust or count + 1 < limits.FEWEST_CLUSTERS:
             continue
         assert isinstance(factor, Column)
         (sizes,) = yield from totals(factor, len(factor.levels or ()), None)

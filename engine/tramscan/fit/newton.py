@@ -2,13 +2,12 @@
 
 On a long table it starts from a sample's optimum, and for as long as the sample's Hessian steers
 well, the passes over all rows sum only the gradient. A refit starts from a smaller model's optimum
-instead. Where it stops then does not depend on the order of the rows, so it may stop earlier.
+instead. Without a sample, the rows' order has no say in where it stops, so it may stop earlier.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -225,25 +224,30 @@ def _care(start: Fitted) -> float:
     return 30.0 if start.design.family.robust else 1.0
 
 
+def _ahead(start: Fitted, added: Set[str], rows: Rows) -> Steps[Fitted | None]:
+    """Go the way that a sample goes as it takes the regressors `added` in.
+
+    It errs alike with and without them, above all in its baseline.
+    """
+    if not (guide := (yield from _guide(start, rows))):
+        return None
+    smaller = Fitted(replace(start.design, fixed=start.design.fixed | added), start.parameters)
+    without = locally(climb(smaller, 1e-2, None, 12), guide.sample)
+    way = guide.parameters - without.fitted.parameters
+    return Fitted(start.design, start.parameters + way) if without.converged else None
+
+
 def refit(
-    start: Fitted, rows: Rows, *, far: bool = False, earlier: Solver | None = None
+    start: Fitted, rows: Rows, *, far: Set[str] = frozenset(), earlier: Solver | None = None
 ) -> Steps[Fit]:
     """Climb from a smaller model's optimum until no test could tell the rest.
 
-    If the way is `far`, a sample goes ahead.
+    If it lacks regressors that take the optimum `far`, a sample goes ahead.
     """
     yield from rows.hold(start.design.features)
     tolerance = REFIT_TOLERANCE / _care(start)
-    if far and (guide := (yield from _guide(start, rows))):
-        # The sample errs alike in both models, above all in their baselines.
-        design, added = start.design, start.coefficients[1:] == 0.0
-        fixed = design.fixed | {r.name for r in compress(design.regressors, added)}
-        smaller = Fitted(replace(design, fixed=fixed), start.parameters)
-        error = (
-            locally(climb(smaller, 1e-2, None, 12), guide.sample).fitted.parameters
-            - start.parameters
-        )
-        fit = yield from _optimum(Fitted(design, guide.parameters - error), rows, tolerance, None)
+    if far and (nearer := (yield from _ahead(start, far, rows))):
+        fit = yield from _optimum(nearer, rows, tolerance, None)
         if fit.converged:
             return fit
     return (yield from _optimum(start, rows, tolerance, None, earlier))

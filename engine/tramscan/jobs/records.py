@@ -73,7 +73,7 @@ def outcome_record(
         name for name in record["confounders"] if name not in record["covariates"]
     ]
     gaps = (r.parent for r in regressors if r.reported and r.level == IS_MISSING)
-    record["incomplete"] = [name for name in gaps if name in null.model.confounders]
+    record["incomplete"] = [name for name in gaps if name in null.model.confounding]
     if scanned.column.name == job.treatment:
         arms = passes.run(describe_arms(outcome, scanned, design.weight)) if scanned.labels else []
         record["arms"] = [

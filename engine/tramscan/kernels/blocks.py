@@ -27,6 +27,7 @@ from tramscan.kernels.centering import (
 )
 from tramscan.kernels.compiler import Floats, Integers, helper, kernel, reads, writes
 from tramscan.kernels.readings import (
+    BEND_WEIGHT,
     BEST,
     CENTER,
     CONSTANT,
@@ -120,20 +121,21 @@ def _shape_deviate(sums: Floats, first: int, codes: Floats, groups: Floats, row:
     for code in range(len(codes)):
         for arm in range(sums.shape[1] if codes[code, GROUP] >= 0 else 0):
             own, w = sums[0, arm, first + code], sums[-1, arm, first + code, W]
-            group, u = np.int64(codes[code, GROUP]), own[RR] - w - ur / squares * own[R]
-            excess[group], expected[group] = excess[group] + u, expected[group] + w
+            home, u = np.int64(codes[code, GROUP]), own[RR] - w - ur / squares * own[R]
+            excess[home], expected[home] = excess[home] + u, expected[home] + w
             total, mean = total + w, mean + u
-    dispersion, largest = (uu - ur * ur / squares) / squares, 0.0
-    for reading in range(3):
-        level = score = variance = chi = 0.0
+    dispersion, chi, largest = (uu - ur * ur / squares) / squares, 0.0, 0.0
+    for group in range(size):
+        excess[group] -= mean * expected[group] / total
+        chi += excess[group] ** 2 / max(expected[group] * dispersion, 1e-300)
+    if row[FREEDOM] > 0.0:
+        return normal_deviate(log_chi_square_tail(chi, size - 1.0))
+    for column in (TREND_WEIGHT, BEND_WEIGHT, -1):  # The last is the step at the best cut.
+        level = score = variance = 0.0
         for group in range(size):
-            weight = groups[group, TREND_WEIGHT + reading] if reading < 2 else group <= row[BEST]
-            u = excess[group] - mean * expected[group] / total
-            level, score = level + weight * expected[group], score + weight * u
+            weight = groups[group, column] if column >= 0 else group <= row[BEST]
+            level, score = level + weight * expected[group], score + weight * excess[group]
             variance += weight * weight * expected[group]
-            chi += u * u / max(expected[group] * dispersion, 1e-300)
-        if row[FREEDOM] > 0.0:
-            return normal_deviate(log_chi_square_tail(chi, size - 1.0))
         variance = (variance - level * level / total) * dispersion
         largest = max(largest, abs(score) / math.sqrt(variance)) if variance > 0.0 else largest
     return largest

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from subprocess import DEVNULL, Popen
+from subprocess import DEVNULL, Popen, TimeoutExpired
 from typing import Any, TypeVar, cast
 
 import numba
@@ -24,12 +24,15 @@ from numba.core import event
 from numba.core.errors import NumbaError
 from numpy.typing import NDArray
 
+from tramscan import machine
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 # Kernels pass `np.int64(1)` for `1`, or Numba would compile a helper again for each literal.
 Integer = int | np.integer[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_COMPILER_BYTES, _PATIENCE_SECONDS = 500e6, 60
 _IMPORT = re.compile(r"^ *(?:from|import) [^(\n]*(?:\([^)]*\))?", re.MULTILINE)
 
 
@@ -57,12 +60,17 @@ class _Meanwhile(event.Listener):
         self.modules = [f"{__package__}.{name}" for name in modules]
 
     def on_start(self, _event: event.Event) -> None:
-        env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        while self.modules and (os.cpu_count() or 1) > 1 and not hasattr(sys, "frozen"):
-            if (name := self.modules.pop()) not in sys.modules:
+        names, self.modules = [name for name in self.modules if name not in sys.modules], []
+        if not names or not sys.executable or hasattr(sys, "frozen"):
+            return
+        if machine.cores() > 1 and machine.free_memory() > _COMPILER_BYTES * (len(names) + 1):
+            env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
+            for name in names:
                 with suppress(OSError):  # Then this process compiles it.
                     command = [sys.executable, "-Pc", f"import {name}"]
-                    _compiling[name] = Popen(command, stdout=DEVNULL, stderr=DEVNULL, env=env)
+                    _compiling[name] = Popen(
+                        command, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL, env=env
+                    )
                     atexit.register(_compiling[name].kill)
 
     def on_end(self, _event: event.Event) -> None:
@@ -105,7 +113,8 @@ def kernel(
             try:
                 compiled = numba.njit(cache=True, **_options(reorder))(function)
                 if process := _compiling.pop(function.__module__, None):
-                    process.wait()
+                    with suppress(TimeoutExpired):
+                        process.wait(_PATIENCE_SECONDS)
                 with event.install_listener("numba:compile", _Meanwhile(meanwhile)):
                     _load_or_compile(compiled, arguments)
             except NumbaError:

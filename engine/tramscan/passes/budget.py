@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from tramscan import machine
 from tramscan.errors import InputError
-from tramscan.passes import machine
 
 SMALLEST_MEMORY = 16_000_000
 

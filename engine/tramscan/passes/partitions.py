@@ -40,7 +40,14 @@ class _InGroup(Reduction):
     def __init__(
         self, inner: Reduction, partition: Partition, group: int, common: Collection[Feature]
     ) -> None:
-        self.inner, self.partition, self.group = inner, partition, group
+        assert not inner.columns
+        assert not inner.sample_rows
+        self.inner, self.durable, self.partition, self.group = (
+            inner,
+            inner.durable,
+            partition,
+            group,
+        )
         self.taken = list(dict.fromkeys(_origins(inner.inputs, common)))
         self.inputs = [partition.codes, *self.taken]
 

@@ -1,8 +1,8 @@
 """What else could have made a candidate flag, and the model that allows for it.
 
 A flag in doubt is read again under that model, and the weaker reading counts. So the test holds its
-level if either model is right. A baseline whose shape is certain to differ may also hide a modifier,
-and then the second reading counts in any case.
+level if either model is right. A baseline whose shape is certain to differ may also hide a
+modifier, and then the second reading counts in any case.
 """
 
 import math
@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tramscan.design.design import Fitted
-from tramscan.design.features import Lookup, feature_of
-from tramscan.fit.widening import modified
+from tramscan.design.features import Lookup
+from tramscan.fit.uncertainty import CLUSTER_GROUPS
 from tramscan.kernels import readings as read
 from tramscan.kernels.centering import INFORMATION
 from tramscan.kernels.tails import normal_deviate
@@ -31,7 +31,7 @@ CERTAIN, _SAFE = 4.5, 6.0
 # What one unit of another deviate can add to a flag's, with a wide margin: a baseline's, for each
 # standard deviation of the treatment's part in the shift, and that of another arm's modification.
 _SHAPE_LEAK, _ARM_LEAK = 3.0, 0.5
-_STRATUM_INFORMATION, _MOST_STRATA, _MOST_LEVELS, _MOST_KNOTS = 150, 32, 128, 1 << 17
+_STRATUM_INFORMATION, _MOST_RANGES, _MOST_LEVELS, _MOST_CELLS = 150, 32, 128, 1 << 21
 
 
 class Doubt(NamedTuple):
@@ -56,27 +56,43 @@ def doubts(model: NullModel, reads: Sequence[Read], place: int) -> dict[Doubt, l
         least = max(_SUSPECT, reach / _ARM_LEAK)
         arms = tuple(at for at, deviate in deviates.items() if at != own and deviate > least)
         leak = _SHAPE_LEAK * model.effects[own] * row[read.SHAPE]
-        shape = bool(size and row[read.SHAPE] > _SUSPECT and leak > max(reach, 0.5))
+        shape = bool(row[read.SHAPE] > _SUSPECT and leak > max(reach, 0.5) and _room(model))
         settled = shape and row[read.SHAPE] > CERTAIN and model.fitted.design.family.size == size
         if settled or (row[read.LOG_P] < LOG_FLAG and (shape or arms or model.scanned.matched)):
             found[Doubt(shape, arms, bool(settled))].append(own)
     return found
 
 
+def footprint(doubt: Doubt, model: NullModel, found: Read, place: int) -> int:
+    """Give the bytes that reading a candidate under a doubt takes."""
+    groups, matched = int(found.readings[place, read.GROUPS]), model.scanned.matched
+    added = (len(doubt.arms) + 1) * max(groups, 20) if doubt.arms else 0
+    strata = min(groups, _room(model)) + 2 if doubt.shape else 1
+    by_set = (
+        32 * min(matched.count, CLUSTER_GROUPS) * groups * len(model.contrasts) if matched else 0
+    )
+    return model.fitted.design.footprint(added, strata) + by_set
+
+
+def _room(model: NullModel) -> int:
+    """Say how many copies of the baseline a fit can bear."""
+    size = model.plain.design.family.size
+    return size and min(
+        _MOST_CELLS // (size * (model.fitted.design.layout.width + 8)), _MOST_LEVELS
+    )
+
+
 def allowing_for(
     doubt: Doubt, model: NullModel, found: Read, place: int, rows: Rows
 ) -> Steps[NullModel]:
     """Give the model under which a doubt could not make the candidate flag."""
-    coded, design, fitted = found.block.coded[place], model.fitted.design, model.fitted
+    coded, fitted = found.block.coded[place], model.fitted
     if doubt.shape:
         fitted = yield from _with_baseline_by_stratum(model, found, place, rows)
     if doubt.arms:
         basis = model.own_terms(coded, found.code_rows(place))
-        terms = [] if model.has_room_for(coded) else list(basis)
-        for arm in doubt.arms:
-            own = design.regressors[design.places[model.contrasts[arm].name] - 1]
-            terms += [replace(r, role="curve") for r in modified(basis, own.name, feature_of(own))]
-        fitted = extended(fitted, [term for term in terms if term.name not in design.places])
+        terms = model.modification(coded, basis, [model.contrasts[arm] for arm in doubt.arms])
+        fitted = extended(fitted, [replace(term, role="curve") for term in terms])
     if fitted is not model.fitted:
         model = yield from fit_null(fitted, model.scanned, rows, plain=model.plain)
     if model.scanned.matched:  # A set's own parameter shrinks its residuals, but not their sum.
@@ -89,23 +105,18 @@ def _with_baseline_by_stratum(
     model: NullModel, found: Read, place: int, rows: Rows
 ) -> Steps[Fitted]:
     """Give parts of the candidate their own baselines, which the arms must then share."""
-    groups, row, plain = found.groups_of(place), found.readings[place], model.plain
-    information, room = groups[:, INFORMATION], _MOST_KNOTS // plain.design.family.size - 2
+    information, row = found.groups_of(place)[:, INFORMATION], found.readings[place]
     if row[read.FREEDOM] > 0.0:
-        ranks = np.argsort(np.argsort(-information, kind="stable"))
-        strata = ranks.clip(max=min(_MOST_LEVELS, room))
+        strata = np.argsort(np.argsort(-information, kind="stable")).clip(max=_room(model))
     else:
-        count = max(min(model.information // _STRATUM_INFORMATION, _MOST_STRATA, room), 3)
+        count = min(max(model.information // _STRATUM_INFORMATION, 3), _MOST_RANGES, _room(model))
         middles = (np.cumsum(information) - information / 2) / information.sum()
-        strata = np.floor(middles * count + 1e-9) + (np.arange(len(groups)) > row[read.BEST])
+        strata = np.floor(middles * count + 1e-9) + (np.arange(middles.size) > row[read.BEST])
     group_of = found.codes[found.rows_of(place), read.GROUP].astype(np.intp)
     kept, homes = np.unique(np.append(strata, -1)[group_of], return_inverse=True)
-    strata_of = Lookup(found.block.coded[place], homes.astype(np.float64))
-    arms = {r.name for r in plain.design.regressors if r.feature == model.scanned.treatment.column}
-    design = model.fitted.design
+    plain, design, treatment = model.plain, model.fitted.design, model.scanned.treatment.column
+    arms = {r.name for r in plain.design.regressors if r.feature == treatment}
     shared = replace(design, family=plain.design.family, fixed=design.fixed - arms)
-    return (
-        yield from model.fitted.recoded(shared, plain.baseline).by_stratum(
-            strata_of, kept.size, rows
-        )
-    )
+    start = model.fitted.recoded(shared, plain.baseline)
+    strata_of = Lookup(found.block.coded[place], homes.astype(np.float64))
+    return (yield from start.by_stratum(strata_of, kept.size, rows))

@@ -12,6 +12,7 @@ from tramscan.design.features import feature_of, totals
 from tramscan.design.regressors import Regressor
 from tramscan.design.splines import step
 from tramscan.kernels.tables import WZ, WZZ, W
+from tramscan.kernels.tiles import NUMBER
 from tramscan.passes.features import Feature, Floats
 from tramscan.passes.steps import Steps
 from tramscan.scan.null import NullModel
@@ -34,12 +35,13 @@ def jumps(
     candidate, taken = coded.candidate, list[int]()
     lows, highs = candidate.numbers_of(coded.lows), candidate.numbers_of(coded.cuts)
     middles = (lows[1:-1] / 2 + highs[1:-1] / 2)[:, None]  # The outer bins may be very wide.
-    low, high, center, scale = np.array([(r.low, r.high, r.center, r.scale) for r in spline]).T
+    pieces = [(r.low, r.high, r.center, r.scale) for r in spline if r.level == NUMBER]
+    low, high, center, scale = np.reshape(pieces, (-1, 4)).T
     basis = np.column_stack([np.ones(len(middles)), (middles.clip(low, high) - center) * scale])
     for found, contrast in zip(reads, model.contrasts, strict=True):
         sums = found.sums[0, :, found.rows_of(place)].sum(axis=0)[1:-2]
         least = max(_EVIDENCE * model.copies / found.effective_rows(sums), _SHARE)
-        treatment = feature_of(design.regressors[design.places[contrast.name] - 1])
+        treatment = feature_of(design.regressor(contrast.name))
         while len(taken) < _MOST_JUMPS and (cut := _best_cut(sums, basis, taken, least)):
             taken.append(cut)
             ends = lows[cut - 1 + (cut == 1)], highs[min(cut + 2, coded.size - 2)]
@@ -51,7 +53,14 @@ def jumps(
 def _best_cut(sums: Floats, basis: Floats, taken: list[int], least: float) -> int:
     """Give the bin after which a step explains most of `z`, or zero if under the `least` share."""
     roots, after = np.sqrt(sums[:, W])[:, None], np.tri(len(sums))
-    known = np.column_stack([basis, after[:, [near for cut in taken for near in (cut - 1, cut)]]])
+    known = np.column_stack(
+        [
+            basis,
+            after[
+                :, [near for cut in taken for near in (cut - 1, cut, cut + 1) if near < len(sums)]
+            ],
+        ]
+    )
     if not np.isfinite(known).all():
         return 0
     known, steps = known * roots, after * roots

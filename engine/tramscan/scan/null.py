@@ -1,21 +1,24 @@
 """The scan's null model: the job's own, with all else that the data show, and a constant effect."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from tramscan.binning.candidates import Coded
 from tramscan.binning.groupings import Grouping
 from tramscan.design.design import Fitted
+from tramscan.design.features import feature_of
 from tramscan.design.information import independent, solve
 from tramscan.design.regressors import Regressor
 from tramscan.design.splines import indicators, missing_indicator, spline
 from tramscan.errors import FitError
 from tramscan.fit.newton import Fit, refit
+from tramscan.fit.widening import modified
 from tramscan.kernels import readings as read
 from tramscan.kernels.tiles import OBSERVED
 from tramscan.limits import FEWEST_ROWS
@@ -23,7 +26,7 @@ from tramscan.model.structure import piece_name
 from tramscan.passes.features import Column, Floats
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps
-from tramscan.scan.products import confounders, crossed
+from tramscan.scan.products import MOST_CONFOUNDERS, confounders, crossed
 from tramscan.scan.tables import Read
 from tramscan.scan.treatment import Contrast, Treatment
 from tramscan.storage.chunks import Chunk
@@ -102,7 +105,8 @@ class NullModel:
         self.scales = np.sqrt(self.spreads * fit.sums.squares / rows) * math.e / 3 + 1e-300
         # At worst, a cluster's rows are copies of one.
         self.copies = max(rows / self.clusters.count, 1.0) if self.clusters else 1.0
-        self.confounders = confounders(design, gram, self.forms, self.information / self.copies)
+        self.confounding = confounders(design, gram, self.forms, self.information / self.copies)
+        self.confounders = dict(islice(self.confounding.items(), MOST_CONFOUNDERS))
 
     @cached_property
     def effects(self) -> Floats:
@@ -162,6 +166,15 @@ class NullModel:
             *(r for r in products if r.name not in design.places),
         ]
 
+    def modification(
+        self, coded: Coded, basis: list[Regressor], contrasts: Sequence[Contrast]
+    ) -> list[Regressor]:
+        """Give what lets these contrasts' effects, and the outcome, change along a `basis`."""
+        design, terms = self.fitted.design, [] if self.has_room_for(coded) else list(basis)
+        for contrast in contrasts:
+            terms += modified(basis, contrast.name, feature_of(design.regressor(contrast.name)))
+        return [term for term in terms if term.name not in design.places]
+
     def has_terms_of(self, coded: Coded) -> bool:
         """Say whether a candidate is in the model in any form."""
         return any(r.parent == coded.candidate.name for r in self.fitted.design.regressors)
@@ -180,7 +193,11 @@ class NullModel:
     ) -> Steps["NullModel"]:
         """Refit with more regressors, which may take the optimum `far` from this one."""
         wider = yield from fit_null(
-            extended(self.fitted, terms), self.scanned, rows, plain=self.plain, far=far
+            extended(self.fitted, terms),
+            self.scanned,
+            rows,
+            plain=self.plain,
+            far={term.name for term in terms if far},
         )
         if wider.shift_sd > self.shift_sd + self.fitted.design.family.widest_shift:
             raise FitError("The new terms all but determine the outcome.")
@@ -197,7 +214,12 @@ def extended(fitted: Fitted, terms: Sequence[Regressor]) -> Fitted:
 
 
 def fit_null(
-    start: Fitted, scanned: Scanned, rows: Rows, *, plain: Fitted | None = None, far: bool = False
+    start: Fitted,
+    scanned: Scanned,
+    rows: Rows,
+    *,
+    plain: Fitted | None = None,
+    far: Set[str] = frozenset(),
 ) -> Steps[NullModel]:
     """Bring a design to its optimum, and make it a null model as it stands."""
     fit = yield from refit(start, rows, far=far)

@@ -18,8 +18,7 @@ from tramscan.passes.features import Feature, Floats
 from tramscan.storage.chunks import Chunk
 
 _EVIDENCE = 10.83  # The chi-square of p = 0.001.
-_MOST_CONFOUNDERS = 4
-MOST_PARTNERS = 16
+MOST_CONFOUNDERS, MOST_PARTNERS = 4, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +95,7 @@ def _covariates(design: Design) -> list[Regressor]:
 def confounders(
     design: Design, gram: Floats, forms: Floats, information: float
 ) -> dict[str, Index]:
-    """Give the strongest confounders' parts in predicting the treatment, the strongest first.
+    """Give the confounders' parts in predicting the treatment, the strongest first.
 
     `forms` are the contrasts less their regressions on the other terms, by the matrix `gram`.
     """
@@ -119,4 +118,4 @@ def confounders(
             terms = tuple(design.regressors[place - 1] for place in own)
             indices[name] = Index(terms[0].feature, terms, tuple(weights), weights @ means[own])
     order = sorted(indices, key=lambda name: -strengths[name])
-    return {name: indices[name] for name in order[:_MOST_CONFOUNDERS]}
+    return {name: indices[name] for name in order}

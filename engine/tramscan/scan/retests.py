@@ -1,9 +1,10 @@
 """A wave of candidates' tables, taken again for those that need more than the null model has."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -14,23 +15,45 @@ from tramscan.errors import FitError
 from tramscan.kernels import readings as read
 from tramscan.passes.features import Flags
 from tramscan.passes.steps import Steps
-from tramscan.scan.doubts import CERTAIN, LOG_FLAG, allowing_for, doubts
+from tramscan.scan.doubts import CERTAIN, LOG_FLAG, Doubt, allowing_for, doubts, footprint
 from tramscan.scan.jumps import jumps
 from tramscan.scan.null import LOG_MISFIT, NullModel
 from tramscan.scan.products import MOST_PARTNERS
 from tramscan.scan.tables import ROW_BYTES, Block, Read, blocks_of, read_block
 
 _LOG_INTERACTS = math.log(0.003)
+_TABLE_BYTES = 2e6
 _CONFOUNDING = 0.01  # The share of the treatment's variance that a candidate must explain.
 
 Origin = tuple[list[Read], int]  # Each contrast's readings of a block, and a candidate's place.
 
 
-class Retested(NamedTuple):
-    """For each contrast the readings that count, and the candidate's place among them."""
+@dataclass
+class Retested:
+    """A candidate's last `model`, and by contrast the readings that count with its place in them.
 
+    It `confounds` if it predicts both the outcome and the treatment.
+    """
+
+    model: NullModel
     tables: list[tuple[Read, int]]
     confounds: bool = False
+
+    def replace(self, contrast: int, found: Read) -> None:
+        """Let a reading of this candidate alone count. Its misfit stays that of the first model."""
+        before, place = self.tables[contrast]
+        found.readings[0, read.LOG_MISFIT] = before.readings[place, read.LOG_MISFIT]
+        self.tables[contrast] = found, 0
+
+    def fail(self, contrasts: Iterable[int]) -> None:
+        """Withhold the p-values of a model that is known to be wrong."""
+        for found, place in (self.tables[contrast] for contrast in contrasts):
+            if found.readings[place, read.STATUS] == read.OK:
+                found.readings[place, read.STATUS] = read.REFIT_FAILED
+
+    def origin(self) -> Origin:
+        """Give the same while all contrasts are of one block."""
+        return [found for found, _ in self.tables], self.tables[0][1]
 
 
 def read_wave(
@@ -65,93 +88,95 @@ def _is_below(log_p: float, reads: list[Read], place: int) -> bool:
 
 
 def _notable(reads: list[Read]) -> Flags:
-    """Mark the candidates of a block that flag, or show an effect on the outcome or its baseline."""
-    log_p, misfit, shape = np.array([one.readings for one in reads]).T[
-        [read.LOG_P, read.LOG_MISFIT, read.SHAPE]
-    ]
-    return ((log_p < LOG_FLAG) | (misfit < LOG_MISFIT) | (shape > CERTAIN)).any(axis=1)
+    """Mark a block's candidates that flag, or show an effect on the outcome or its baseline."""
+    readings = np.array([one.readings for one in reads])
+    notable = readings[..., read.LOG_P] < LOG_FLAG
+    notable |= readings[..., read.LOG_MISFIT] < LOG_MISFIT
+    return np.logical_or.reduce(notable | (readings[..., read.SHAPE] > CERTAIN))
 
 
 def retest(cohort: Cohort, model: NullModel, origins: list[Origin]) -> dict[int, Retested]:
-    """Read again the candidates that need a wider model, or whose flags are in doubt."""
-    terms, suspects, doubted = {}, {}, set()
+    """Read again the candidates that need a wider model, and then those that are in doubt."""
     notable = np.concatenate([_notable(reads) for reads, place in origins if not place])
+    found, terms, suspects = {}, {}, {}
     for at in np.flatnonzero(notable).tolist():
         reads, place = origins[at]
+        found[at], coded = (
+            Retested(model, [(one, place) for one in reads]),
+            reads[0].block.coded[place],
+        )
         if own := model.lacking(reads[0], place):
             terms[at] = own
-        if doubts(model, reads, place):
-            doubted.add(at)
-        coded = reads[0].block.coded[place]
         if (
             model.confounders
             and (own or _is_below(LOG_FLAG, reads, place))
             and not model.has_terms_of(coded)
         ):
             suspects[at] = coded
-    interacting = set()
-    if suspects:  # Does a confounder's effect change along them, as the treatment's seems to?
-        (tested,) = read_wave(cohort, [model.of_confounders()], list(suspects.values()))
-        pairs = zip(suspects, tested, strict=True)
-        interacting = {at for at, origin in pairs if _is_below(_LOG_INTERACTS, *origin)}
-    work = sorted({*terms, *interacting, *doubted})
-    most = max(map(len, terms.values()), default=16 * bool(doubted)) * len(model.contrasts)
-    most += bool(interacting) * MOST_PARTNERS * len(model.confounders)
-    results = cohort.passes.gather(
+    crossed = _interacting(cohort, model, suspects)
+    added = max(map(len, terms.values()), default=0)
+    added += bool(crossed) * MOST_PARTNERS * len(model.confounders)
+    gather = partial(cohort.passes.gather, row_bytes=ROW_BYTES, shared=model.inputs)
+    gather(
         (
-            _retested(cohort, model, terms.get(at, []), origins[at], crossed=at in interacting)
-            for at in work
+            _widen(cohort, found[at], terms.get(at, []), crossed=at in crossed)
+            for at in sorted({*terms, *crossed})
         ),
-        footprint=model.fitted.design.footprint(most) + 2e6,
-        row_bytes=ROW_BYTES,
-        shared=model.inputs,
+        footprint=model.fitted.design.footprint(added) + _TABLE_BYTES,
     )
-    return dict(zip(work, results, strict=True))
+    work, largest = [], 0
+    for one in found.values():
+        reads, place = one.origin()
+        for doubt, contrasts in doubts(one.model, reads, place).items():
+            work.append(_settle(cohort, one, doubt, contrasts))
+            largest = max(largest, footprint(doubt, one.model, reads[contrasts[0]], place))
+    gather(work, footprint=largest + _TABLE_BYTES)
+    return found
 
 
-def _retested(
-    cohort: Cohort, model: NullModel, terms: list[Regressor], origin: Origin, *, crossed: bool
-) -> Steps[Retested]:
-    """Tabulate a candidate again with its own terms, and say if they predict the treatment.
+def _interacting(cohort: Cohort, model: NullModel, suspects: dict[int, Coded]) -> set[int]:
+    """Give the suspects along which a confounder's effect changes, as the treatment's seems to."""
+    if not suspects:
+        return set()
+    (tested,) = read_wave(cohort, [model.of_confounders()], list(suspects.values()))
+    pairs = zip(suspects, tested, strict=True)
+    return {at for at, origin in pairs if _is_below(_LOG_INTERACTS, *origin)}
 
-    If it is `crossed` and flags, its products with the confounders join them.
-    """
-    (reads, place), wider, rows = origin, model, cohort.rows
-    block, again, at = Block([reads[0].block.coded[place]]), reads, place
+
+def _widen(cohort: Cohort, own: Retested, terms: list[Regressor], *, crossed: bool) -> Steps[None]:
+    """Add a candidate's own `terms`; if it is `crossed` and flags, its products too."""
+    first, (reads, place) = own.model, own.origin()
+
+    def add(regressors: list[Regressor]) -> Steps[None]:
+        own.model = yield from own.model.with_terms(regressors, cohort.rows)
+        block = Block([reads[0].block.coded[place]])
+        for contrast, found in enumerate(
+            (yield from read_block(own.model, block, cohort.most_bins))
+        ):
+            own.replace(contrast, found)
+
     if terms:
-        terms = terms + (yield from jumps(model, reads, place, terms))
+        terms = terms + (yield from jumps(first, reads, place, terms))
         try:
-            wider = yield from model.with_terms(terms, rows)
+            yield from add(terms)
         except FitError:
-            for found in reads:
-                if found.readings[place, read.STATUS] == read.OK:
-                    found.readings[place, read.STATUS] = read.REFIT_FAILED
-            return Retested([(found, place) for found in reads])
-        again, at = (yield from read_block(wider, block, cohort.most_bins)), 0
-    explained = 1.0 - (wider.spreads / model.spreads).min()
-    if crossed and _is_below(LOG_FLAG, again, at):
+            return own.fail(range(len(reads)))
+        explained = 1.0 - (own.model.spreads / first.spreads).min()
+        own.confounds = bool(explained > _CONFOUNDING + (10 + 3 * len(terms)) / first.information)
+    if crossed and _is_below(LOG_FLAG, *own.origin()):
         with suppress(FitError):  # They separate the outcomes.
-            wider = yield from wider.with_terms(wider.products(again[0], at), rows)
-            again, at = (yield from read_block(wider, block, cohort.most_bins)), 0
-    tables = yield from _weakest(cohort, wider, again, at)
-    for before, (after, at) in zip(reads, tables, strict=True):
-        after.readings[at, read.LOG_MISFIT] = before.readings[place, read.LOG_MISFIT]
-    return Retested(
-        tables, bool(explained > _CONFOUNDING + (10 + 3 * len(terms)) / model.information)
-    )
+            yield from add(own.model.products(*own.tables[0]))
 
 
-def _weakest(
-    cohort: Cohort, model: NullModel, reads: list[Read], place: int
-) -> Steps[list[tuple[Read, int]]]:
-    """Give each contrast's readings, or those that allow for a doubt if they are weaker."""
-    tables, block = [(found, place) for found in reads], Block([reads[0].block.coded[place]])
-    for doubt, contrasts in doubts(model, reads, place).items():
-        with suppress(FitError):  # Too few rows for so wide a model.
-            other = yield from allowing_for(doubt, model, reads[contrasts[0]], place, cohort.rows)
-            others = yield from read_block(other, block, cohort.most_bins)
-            for own in contrasts:
-                row, log_p = others[own].readings[0], reads[own].readings[place, read.LOG_P]
-                if row[read.STATUS] == read.OK and (doubt.settled or row[read.LOG_P] > log_p):
-                    tables[own] = others[own], 0
-    return tables
+def _settle(cohort: Cohort, own: Retested, doubt: Doubt, contrasts: list[int]) -> Steps[None]:
+    """Read some contrasts under the model that allows for a doubt, and keep what counts."""
+    found, place = own.tables[contrasts[0]]
+    try:
+        model = yield from allowing_for(doubt, own.model, found, place, cohort.rows)
+    except FitError:  # Too few rows for so wide a model.
+        return own.fail(contrasts if doubt.settled else ())
+    others = yield from read_block(model, Block([found.block.coded[place]]), cohort.most_bins)
+    for contrast in contrasts:
+        row, first = others[contrast].readings[0], own.tables[contrast][0].readings[place]
+        if doubt.settled or (row[read.STATUS] == read.OK and row[read.LOG_P] > first[read.LOG_P]):
+            own.replace(contrast, others[contrast])

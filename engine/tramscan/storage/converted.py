@@ -1,8 +1,9 @@
 """Files that are not Parquet, whose needed columns are copied into temporary Parquet files."""
 
+import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ from tramscan.storage.tables import Source, unknown_column
 
 # A block's text, its parsed cells, their tidied copies and their values coexist.
 _COPIES = 24
+_FILE_BYTES = 64 << 20
 
 
 class _Table(Protocol):
@@ -51,7 +53,7 @@ class ConvertedSource(Source):
     ) -> None:
         self._readers = ColumnReaders(labels, recoding)
         value_labels = ValueLabels(recoding)
-        block_bytes = max(1, memory // _COPIES)
+        block_bytes, self._file_bytes = max(1, memory // _COPIES), min(memory // 8, _FILE_BYTES)
         self._tables: dict[DataFile, _Table] = {
             file: LabelledTable(file, block_bytes, value_labels)
             if statistical_format(file)
@@ -105,17 +107,27 @@ class ConvertedSource(Source):
                 self._copy(file)
 
     def _copy(self, file: DataFile) -> None:
-        """Write a file for each block: one writer would hold all blocks' footers in memory."""
-        table, folder = self._tables[file], self._folders[file]
+        """Write several files, since one writer would hold all their footers in memory.
+
+        Each has a few blocks, or a wide table's footers would outweigh its rows.
+        """
+        table, folder, waiting = self._tables[file], self._folders[file], list[pa.Table]()
         try:
-            folder.mkdir(exist_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            paths = (folder / f"{number}.parquet" for number in count())
             for place, block in enumerate(table.blocks(self._needed)):
                 state = table.state(self._needed)
                 if not place:
                     self._written[file] = state
+                full = sum(one.nbytes for one in waiting) > self._file_bytes
+                if waiting and (full or block.schema != waiting[0].schema):
+                    _write(waiting, next(paths))
                 if state == self._written[file]:
-                    _write(block, folder / f"{place}.parquet")
+                    waiting.append(block)
                 del block
+            if waiting:
+                _write(waiting, next(paths))
         except OSError as error:
             raise InputError(
                 f"Cannot write a temporary copy of {file.label} in {folder.parent} ({error}). "
@@ -140,7 +152,9 @@ class ConvertedSource(Source):
         return [replace(part, label=file.label, partitions=file.partitions) for part in parts]
 
 
-def _write(block: pa.Table, path: Path) -> None:
+def _write(blocks: list[pa.Table], path: Path) -> None:
+    block = pa.concat_tables(blocks)
+    blocks.clear()
     coded = [field.name for field in block.schema if not pa.types.is_floating(field.type)]
     pq.write_table(
         block, path, PIECE_ROWS, compression="none", use_dictionary=coded, write_statistics=False
