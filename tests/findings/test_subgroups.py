@@ -156,3 +156,20 @@ def test_p_interaction_sees_a_modifier_within_clusters():
     data = pd.DataFrame({"y": y, "t": school % 2, "school": school, "u": sex})
     keys = {"covariates": [], "cluster": "school", "prespecified": ["u"]}
     assert trials.analyse(data, "difference", **keys).prespecified.p_interaction[1] < 0.001
+
+
+def test_p_interaction_needs_no_finite_estimate():
+    data = trials.trial("binary", 1500).assign(carrier=lambda data: data.index < 60)
+    data.loc[data.carrier, "y"] = data.t[data.carrier]
+    table = trials.analyse(data, "binary", prespecified=["carrier"]).prespecified
+    assert table.odds_ratio.isna().tolist() == [False, False, True]
+    assert table.p_interaction[1] < 1e-4
+
+
+def test_p_interaction_allows_for_a_variable_that_confounds_within_its_groups():
+    rng = np.random.default_rng(0)
+    u = rng.normal(size=10_000)
+    t = 1 * (u + rng.logistic(size=u.size) > 0)
+    data = pd.DataFrame({"y": np.exp(u) + t + rng.normal(size=u.size), "t": t, "u": u})
+    results = trials.analyse(data, "difference", covariates=[], prespecified=["u"])
+    assert results.prespecified.p_interaction[1] > 0.01

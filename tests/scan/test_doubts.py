@@ -153,3 +153,53 @@ def test_a_certain_doubt_that_cannot_be_fitted_leaves_no_p_value(monkeypatch):
     frame, keys = NULL["the grades' cutpoints differ by candidate"](5000, np.random.default_rng(0))
     row = scan(frame, **keys).iloc[0]
     assert (row.status, np.isnan(row.p_value)) == ("the refit failed", True)
+
+
+def stratified(rows, effect, own=0.0):
+    """The treated arm's hazard rises with time, and the two strata have their own baselines."""
+    rng = np.random.default_rng(0)
+    (t, stratum), x = rng.integers(2, size=(2, rows)), rng.normal(size=rows)
+    time = rng.exponential(np.exp(-own * x - 0.5 * stratum - effect * t * stratum)) ** (1 - 0.3 * t)
+    frame = {"y": np.minimum(time, 2), "died": time < 2, "t": t, "stratum": stratum, "x": x}
+    return frame, {"event": "died", "baseline_by": "stratum"}
+
+
+def test_a_stratum_that_modifies_hazards_that_are_not_proportional():
+    frame, keys = stratified(4000, effect=-1.0)
+    assert scan(frame, candidates="stratum", **keys).p_value[0] < 1e-15
+
+
+def test_a_prognostic_covariate_within_such_strata(undoubted):
+    frame, keys = stratified(40_000, effect=0.0, own=1.0)
+    keys |= {"covariates": "x", "candidates": "x"}
+    assert scan(frame, **keys).p_value[0] > 0.01
+    undoubted()
+    assert scan(frame, **keys).p_value[0] < 1e-10
+
+
+@pytest.mark.parametrize("thresholds", [[2.1], [-1.2, -0.6, 0.1, 0.7, 1.3]], ids=["tail", "five"])
+def test_thresholds_in_a_tail_or_in_a_row(thresholds):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200_000)
+    band = np.digitize(x, thresholds) % 2
+    t = 1 * (rng.random(x.size) < 0.25 + 0.5 * band)
+    frame = {"y": t + 2.0 * band + rng.normal(size=x.size), "t": t, "x": x}
+    assert scan(frame, effect="difference", covariates="x", candidates="x").p_value[0] > 0.01
+
+
+def test_small_sets_are_refused_where_they_bias_by_a_standard_error():
+    data = trials.trial("continuous", 3000, effect=lambda _: 1.5)
+    data["family"] = (data.index // 6).astype(str)
+    with pytest.raises(tramscan.FitError, match="about 6 rows"):
+        trials.analyse(data, "continuous", covariates=["family"])
+    assert len(trials.analyse(data[:240], "continuous", covariates=["family"]).scan) == 1
+
+
+@pytest.mark.parametrize("seed", [6, 13])
+def test_small_levels_with_extreme_outcomes_converge(seed):
+    rng = np.random.default_rng(seed)
+    site, t = np.arange(1500) // 5, np.arange(1500) % 2
+    y = 2.0 * rng.normal(size=300)[site] + rng.logistic(size=1500)
+    frame = pd.DataFrame({"y": y, "t": t, "site": site.astype(str)})
+    model = tramscan.fit_classical(frame, "y", t="t", covariates="site")
+    assert model.convergence["y"].iterations < 20

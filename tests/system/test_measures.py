@@ -49,8 +49,9 @@ def twin_interval(kind, data, design, levels=None):
     errors = fit.robust_errors(clusters) if robust else np.sqrt(np.diag(fit.covariance))
     reach = stats.norm.ppf(0.975)
     if robust and clusters is None:  # Welch's, with the residuals' shrinkage undone.
-        treated, rows = data.t.sum(), len(data)
-        one, other = np.array([[treated, rows - treated]] + [[rows / 2] * 2] * (len(TERMS) - 1)).T
+        weights, rows = data.weight ** (design == "weights"), len(data)
+        arms = weights.groupby(data.t).sum() ** 2 / (weights**2).groupby(data.t).sum()
+        one, other = np.array([arms] + [[rows / 2] * 2] * (len(TERMS) - 1)).T
         left = (rows - len(TERMS) - (kind in ("binary", "rate", "difference"))) / (rows - 2)
         variance = 1 / one + 1 / other
         freedom = variance**2 / (one**-2.0 / (one - 1) + other**-2.0 / (other - 1))
@@ -243,7 +244,9 @@ def test_find_modifiers_writes_nothing_and_equals_a_job(study, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("strata", ["sex", "site"])
-def test_a_dose_with_a_baseline_for_each_stratum_and_quartile(strata):
+def test_a_dose_with_a_baseline_for_each_stratum_and_quartile(strata, monkeypatch):
+    for module in ("doubts", "retests"):  # Every candidate is then in doubt.
+        monkeypatch.setattr(f"tramscan.scan.{module}.LOG_FLAG", 0.0)
     data = trials.trial("hazard", 3000).assign(t=lambda data: data.v)
     data["y"] **= np.exp(0.3 * data.t)
     found, expected = (
@@ -252,7 +255,7 @@ def test_a_dose_with_a_baseline_for_each_stratum_and_quartile(strata):
         )
         for step in (1, -1)
     )
-    assert found.run["outcomes"]["y"]["baseline_by_arm"]
+    assert not found.run["outcomes"]["y"]["baseline_by_arm"]
     assert_close(found.scan, expected.scan)
 
 

@@ -219,3 +219,7 @@ class _Likelihood(Summing):
 
     def append(self, state: State, chunk: Chunk) -> None:
         self.design.run_kernel(chunk, *self.constants, self.kinds, *state, _NO_ROWS, _NO_ROWS)
+
+    def combine(self, earlier: State, later: State) -> State:
+        with np.errstate(invalid="ignore", over="ignore"):  # A step too far, which is taken back.
+            return super().combine(earlier, later)

@@ -20,9 +20,9 @@ from tramscan.fit.classical import (
     fit_design,
     linear_regressors,
     require_arms,
-    require_large_levels,
     without_effects,
 )
+from tramscan.fit.matched import level_sizes, require_large_levels
 from tramscan.fit.newton import Fit
 from tramscan.fit.uncertainty import matrices_for
 from tramscan.fit.widening import refit_family, rescaled, widening
@@ -36,7 +36,7 @@ from tramscan.scan.additions import Null, build_null
 from tramscan.scan.null import NullModel, Scanned
 from tramscan.scan.treatment import Treatment, treatment_of
 
-_SMALL_SET = 25  # In a set of this many rows, its own parameter takes 4% of their variance.
+_SMALL_SET = 12  # In a set of this many rows, its own parameter takes 8% of their variance.
 
 
 @dataclass(frozen=True)
@@ -218,10 +218,12 @@ def fit_working(
     question: Question, setting: Setting, outcome: Outcome, start: Fitted
 ) -> Steps[Analysis]:
     """Fit the model that a default job reports and scans."""
-    if question.model is None:
-        yield from require_large_levels(start.design, setting.cohort.rows)
+    rows, own = setting.cohort.rows, question.model is None
     kinds = matrices_for(setting.clusters, wanted=question.errors)
-    fit = yield from fit_design(start, setting.cohort.rows, kinds, strict=question.model is None)
+    sizes = (yield from level_sizes(start.design, rows)) if own else {}
+    require_large_levels(sizes, start.design)
+    fit = yield from fit_design(start, rows, kinds, strict=own)
+    require_large_levels(sizes, start.design, fit)
     model = question.model or _stored(question, setting, outcome, fit)
     return Analysis(question, setting, outcome, model, question.model is None, fit, fit)
 
@@ -262,7 +264,7 @@ def _matched(analysis: Analysis) -> Steps[Grouping | None]:
     setting, asked = analysis.setting, analysis.question
     columns = filter(None, [*asked.covariates, analysis.outcome.baseline_by])
     count, name = max(((len(one.levels or ()), one.name) for one in columns), default=(0, ""))
-    if setting.clusters or count < max(2 * FEWEST_CLUSTERS, setting.cohort.rows.count / _SMALL_SET):
+    if setting.clusters or count < max(FEWEST_CLUSTERS, setting.cohort.rows.count / _SMALL_SET):
         return None
     return (yield from find_groups((name,), "covariates", setting.cohort.rows))
 
@@ -283,7 +285,8 @@ def with_null(analysis: Analysis, covariates: Sequence[Coded]) -> Steps[Analysis
             )
         treatment = setting.treatments[column]
         contrasts = [treatment.contrast(r.name, r.level) for r in regressors]
-        scanned = Scanned(treatment, contrasts, setting.clusters, (yield from _matched(analysis)))
+        sets = (yield from _matched(analysis)), analysis.outcome.baseline_by
+        scanned = Scanned(treatment, contrasts, setting.clusters, *sets)
         own = [coded for coded in covariates if coded.candidate.name != column.name]
         null = yield from build_null(
             analysis.working,

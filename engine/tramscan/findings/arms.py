@@ -1,7 +1,6 @@
 """What each arm holds, and how well the covariates tell the arms apart."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from operator import itemgetter
 
@@ -62,12 +61,16 @@ def describe_arms(
     return found
 
 
-def compared_rows(
-    design: Design, scanned: Scanned, counts: Sequence[float]
-) -> dict[int, tuple[float, float]]:
-    """Give, by each contrast's place, the rows of the two arms that it compares."""
-    contrasts = scanned.contrasts if scanned.treatment.labels else ()
-    return {design.places[one.name]: (counts[0], counts[one.level]) for one in contrasts}
+def compared_rows(design: Design, scanned: Scanned) -> Steps[dict[int, tuple[float, float]]]:
+    """Give, by each contrast's place, the effective rows of the two arms that it compares."""
+    treatment, weight = scanned.treatment, design.weight
+    if not treatment.labels:
+        return {}
+    sums, squares = yield from totals(
+        treatment.arms, treatment.count, weight, weight and Product(weight, weight)
+    )
+    rows = (sums**2 / np.maximum(squares, 1e-300)).tolist()
+    return {design.places[one.name]: (rows[0], rows[one.level]) for one in scanned.contrasts}
 
 
 def has_few_amounts(outcome: Outcome, treatment: Treatment) -> Steps[list[bool]]:

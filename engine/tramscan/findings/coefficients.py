@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tramscan.design.features import totals
 from tramscan.findings.analysis import Analysis
 from tramscan.findings.arms import FEW_AMOUNTS, compared_rows, has_few_amounts
 from tramscan.findings.ranking import Row
@@ -63,9 +62,7 @@ def estimate_coefficients(analysis: Analysis) -> Steps[Coefficients]:
     terms = [design.regressors[place - 1].name for place in places]
     compared = {}
     if analysis.null is not None and not is_trusted(design):
-        scanned = analysis.null.model.scanned
-        (counts,) = yield from totals(scanned.treatment.arms, scanned.treatment.count, None)
-        compared = compared_rows(design, scanned, counts.tolist())
+        compared = yield from compared_rows(design, analysis.null.model.scanned)
     found = yield from estimate(fit, places, setting.clusters, setting.cohort.rows, compared)
     infinite = unbounded(fit)
     if not is_plain(analysis.node):

@@ -18,6 +18,7 @@ from tramscan.passes.steps import Steps
 
 _ROWS_PER_SLOPE = 5  # Or events, where they are fewer.
 _SANDWICH_ROWS = 5  # In each arm, whose own residuals are all that tells its variance.
+FEW_CLUSTERS = "too few clusters"
 _NO_EVENTS = "no events, or only events, in an arm"
 _VAGUE_ERROR = 1.0  # For two equal arms, an interval from 1/50 to 50 times the odds ratio.
 
@@ -88,7 +89,7 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
         unbounded(fit),
     )
     sandwich = bool(scanned.clusters) or not is_trusted(design)
-    compared = compared_rows(start.design, scanned, [arm["n"] for arm in arms])
+    compared = (yield from compared_rows(start.design, scanned)) if sandwich else {}
     estimates, shifts = (yield from estimate(fit, places, scanned.clusters, rows, compared)), []
     few = (
         (yield from has_few_amounts(analysis.outcome, treatment))
@@ -102,7 +103,7 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
         )
         spread = math.sqrt(analysis.null.model.spreads[at] * family.dispersion)
         vague = estimates.errors[at] * spread > _VAGUE_ERROR * family.unit**2
-        unsteady = sandwich and min(compared.get(places[at], [math.inf])) < _SANDWICH_ROWS
+        unsteady = min(compared.get(places[at], [math.inf])) < _SANDWICH_ROWS
         if places[at] in fit.solver.aliased:
             row["status"] = (
                 "an arm is empty"
@@ -116,7 +117,7 @@ def estimate_group(analysis: Analysis, start: Fitted, rows: Rows) -> Steps[Effec
         else:
             status = FEW_AMOUNTS if few[0] or few[contrast.level] else "ok"
             row |= family.measure.with_interval(shift, half_width) | {
-                "status": status if half_width >= 0.0 else "too few clusters"
+                "status": status if half_width >= 0.0 else FEW_CLUSTERS
             }
         shifts.append(
             (shift, half_width / 1.959963984540054 if family.measure.name in row else math.nan)

@@ -1,12 +1,14 @@
 """The effect in groups that the job names, whatever the scan found."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from tramscan.binning.candidates import Candidate, Coded
+from tramscan.binning.cohort import Cohort
 from tramscan.binning.labels import (
     OTHER_LEVELS,
     cut_label,
@@ -15,14 +17,18 @@ from tramscan.binning.labels import (
     value_label,
 )
 from tramscan.design.features import totals
+from tramscan.errors import FitError
 from tramscan.findings.analysis import Analysis, null_of
-from tramscan.findings.effects import estimate_group, with_constant_effect
+from tramscan.findings.effects import FEW_CLUSTERS, estimate_group, with_constant_effect
 from tramscan.findings.ranking import Row, p_values
 from tramscan.findings.subgroups import MOST_LEVELS, Groups, each_code, estimate_groups, homes_of
 from tramscan.fit.newton import Fit
 from tramscan.limits import FEWEST_ROWS
 from tramscan.passes.features import Column, Feature, Floats
+from tramscan.passes.steps import Steps
 from tramscan.scan.calibrated import scan_calibrated
+from tramscan.scan.null import NullModel
+from tramscan.scan.tables import Block, read_block
 from tramscan.storage.chunks import Chunk
 
 _MOST_VALUES = 8  # A number with more is cut at its median, unless it is given cuts.
@@ -70,7 +76,7 @@ def prespecified_rows(
     )
     for candidate, (_, groups), found, p_value in tested:
         for column, table in enumerate(tables):
-            compared = sum(one.shifts[column][1] > 0.0 for one in found) > 1
+            compared = sum(one.rows[column]["status"] != FEW_CLUSTERS for one in found) > 1
             own = {
                 "variable": candidate.name,
                 "p_interaction": p_value[column] if compared else None,
@@ -119,7 +125,7 @@ def _p_interaction(
     """Scan each variable's groups. A Wald test of their estimates would trust the errors of small
     groups, and take groups that share clusters to be independent."""
     assert analysis.null is not None
-    model, candidates = analysis.null.model, []
+    cohort, model, found = analysis.setting.cohort, analysis.null.model, []
     if overall and any(r.role == "modifier" for r in model.fitted.design.regressors):
         model = null_of(analysis, overall)  # A VC term would have explained the groups' effects.
     for coded, groups in cuts:
@@ -128,6 +134,18 @@ def _p_interaction(
         column = _Grouped(
             name, labels, coded=coded, homes=np.where(homes < len(groups), homes, np.nan)
         )
-        candidates.append(Candidate(name, column, labels, ordered=False))
-    (tests,) = scan_calibrated(analysis.setting.cohort, [model], candidates, 0.0, 0)
-    return p_values(np.array([one.log_p for one in tests]).T)
+        candidate, own = Candidate(name, column, labels, ordered=False), model
+        if coded.candidate.ordered:  # It may confound within its groups too.
+            with suppress(FitError):
+                own = cohort.passes.run(
+                    _with_own_effect(model, cohort, *cohort.encode([coded.candidate]))
+                )
+        (tests,) = scan_calibrated(cohort, [own], [candidate], 0.0, 0)
+        found.append([one.log_p[0] for one in tests])
+    return p_values(np.array(found))
+
+
+def _with_own_effect(model: NullModel, cohort: Cohort, coded: Coded) -> Steps[NullModel]:
+    reads = yield from read_block(model, Block([coded]), cohort.most_bins)
+    terms = model.lacking(reads[0], 0)
+    return (yield from model.with_terms(terms, cohort.rows)) if terms else model

@@ -12,7 +12,7 @@ from tramscan.binning.labels import OTHER_LEVELS
 from tramscan.design.design import Fitted
 from tramscan.errors import FitError
 from tramscan.findings.analysis import Analysis, null_of
-from tramscan.findings.effects import carried, estimate_group, with_constant_effect
+from tramscan.findings.effects import FEW_CLUSTERS, carried, estimate_group, with_constant_effect
 from tramscan.findings.profiles import span_label
 from tramscan.findings.ranking import Ranking, Row
 from tramscan.fit.newton import Fit
@@ -104,8 +104,8 @@ class _Grower:
             else "too few rows to split"
         }
         estimable = effects.fit is not None and all(error > 0.0 for _, error in effects.shifts)
-        if any(row["status"] == "too few clusters" for row in effects.rows):
-            decision = {"status": "too few clusters"}
+        if any(row["status"] == FEW_CLUSTERS for row in effects.rows):
+            decision = {"status": FEW_CLUSTERS}
         if (
             effects.fit
             and estimable

@@ -22,8 +22,6 @@ from tramscan.passes.features import Column
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, together
 
-_SMALLEST_LEVELS = 4  # Rows, on average.
-
 
 def require_few_coefficients(counts: Mapping[str, int]) -> None:
     """Refuse a model whose variables have too many coefficients in all."""
@@ -91,28 +89,6 @@ def require_arms(treatment: Column, present: Sequence[int] | None, own: Range, r
             f"The treatment {name!r} is constant in {used}, so there is no other arm or dose to "
             "compare with. Check the column, its scale and the missing values."
         )
-
-
-def require_large_levels(design: Design, rows: Rows) -> Steps[None]:
-    """Refuse a factor whose levels are matched sets, if a parameter for each would bias the effect.
-
-    With pairs, it doubles a log odds ratio. Estimating equations for a mean have no such bias.
-    """
-    levels = Counter(r.feature for r in design.regressors if r.level >= 0 and r.role == "term")
-    for factor, count in levels.items():
-        if design.family.robust or count + 1 < limits.FEWEST_CLUSTERS:
-            continue
-        assert isinstance(factor, Column)
-        (sizes,) = yield from totals(factor, len(factor.levels or ()), None)
-        sizes = sizes[sizes > 1]  # A row that is alone in its level takes no part.
-        if sizes.size >= limits.FEWEST_CLUSTERS and sizes.mean() < _SMALLEST_LEVELS:
-            raise FitError(
-                f"The levels of the covariate {factor.name!r} have about {sizes.mean():.0f} rows "
-                "each. A coefficient for each would exaggerate the "
-                f"{design.family.measure.name.replace('_', ' ')} by a third or more. Give the "
-                "column as `cluster` instead, or for a time as `baseline_by`; or keep it and set "
-                "`effect` to `difference` or `ratio`."
-            )
 
 
 def without_effects(design: Design, marginal: np.ndarray) -> Fitted:

@@ -26,7 +26,7 @@ _ERRORS_LEFT = 0.25  # In standard errors of all parameters together; a test fee
 MOST_PASSES = 150
 NO_SHARE = 1e-12  # Of the information, up to rounding.
 _LARGEST_LEFT = 0.005
-_LONGEST_STEP = 10.0
+_LONGEST_STEP, _LONGEST_LEVEL = 10.0, 3.0
 _LONGEST_GUIDED = 2.0  # In a baseline, of whose sparse parts a sample knows next to nothing.
 _SPENT = 1e-10  # A gain in the log-likelihood that no estimate could notice.
 _SAMPLED_FROM = 131_072
@@ -131,6 +131,13 @@ class _Course:
         """Say whether the last step leaves less than is allowed."""
         return bool((self.sizes * self.rates < self.allowed).all())
 
+    def longest(self, step: Floats) -> float:
+        """Give the share of a step that may be tried. A small level that overshoots hardly lowers
+        the likelihood, but would land where it is too flat to show the way back."""
+        levels = step[self.family.size + 1 :][[r.level >= 0 for r in self.design.regressors]]
+        farthest = np.abs(levels).max(initial=0.0) * bool(self.family.curvature)
+        return 1.0 / max(1.0, self.sizes[_SHIFTS] / _LONGEST_STEP, farthest / _LONGEST_LEVEL)
+
     def needs_hessian(self) -> bool:
         """Say whether a new Hessian would cost less than the steps that it saves."""
         patience = 1 + min(len(self.design.regressors) // 100, 4)
@@ -168,7 +175,7 @@ def climb(
             fitted = Fitted(design, fitted.parameters + step * converged)
             break
         exact, trial = course.needs_hessian(), None
-        length = min(1.0, _LONGEST_STEP / course.sizes[_SHIFTS])
+        length = course.longest(step)
         baseline = np.abs(step[: family.size]).max(initial=0.0)
         if course.guessed and baseline > _LONGEST_GUIDED:
             length, exact = min(length, _LONGEST_GUIDED / baseline), True

@@ -31,12 +31,19 @@ def _inverse_columns(fit: Fit, places: Sequence[int]) -> Floats:
     return fit.solver.solve(units)
 
 
+def variances_of(fit: Fit, places: Sequence[int]) -> Floats:
+    """Give the inverse information's diagonal at some coefficients' places."""
+    return _inverse_columns(fit, places)[fit.fitted.design.family.size :][
+        places, np.arange(len(places))
+    ]
+
+
 def unbounded(fit: Fit) -> list[int]:
     """Give the places of the coefficients that have no finite optimum."""
     if not fit.stalled:
         return []
     design, places = fit.fitted.design, [place for place in fit.solver.free if place]
-    variances = _inverse_columns(fit, places)[design.family.size :][places, np.arange(len(places))]
+    variances = variances_of(fit, places)
     variances *= design.family.dispersion / design.family.unit**2
     # One wild value makes a sound coefficient huge on its regressor's scale, and its error with it.
     sizes = np.abs(fit.fitted.coefficients[places]) / design.family.unit

@@ -20,10 +20,9 @@ from tramscan.kernels.tiles import OBSERVED
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps, together
 from tramscan.scan.jumps import jumps
-from tramscan.scan.null import NullModel, Scanned, extended, fit_null
+from tramscan.scan.null import NullModel, Scanned, extended, fit_null, with_baseline_by_arm
 from tramscan.scan.products import among_covariates, called_for
 from tramscan.scan.tables import Block, Read, read_block
-from tramscan.scan.treatment import Treatment
 
 # Generous, since a lacking baseline flags. A needless one costs a few points of power.
 _LOG_SHAPES_DIFFER = math.log(0.1)
@@ -65,6 +64,8 @@ def build_null(
     curves, (by_arm, products) = yield from together(
         _curves(model, covariates, most_bins), _score_tests(fit, model)
     )
+    # A baseline for each arm and stratum would absorb all that the effect does between strata.
+    lacks_arms, by_arm = by_arm and bool(scanned.strata), by_arm and not scanned.strata
     terms = [term for own, _ in curves.values() for term in own]
     if treatment.grid is not None and not model.has_room_for(treatment.grid):
         terms += spline(treatment.grid, model.information, "dose")[1:]
@@ -75,13 +76,14 @@ def build_null(
     fitted = extended(fitted, products)
     if by_arm:
         try:
-            start = yield from _with_baseline_by_arm(fitted, treatment, rows)
+            start = yield from with_baseline_by_arm(fitted, treatment, rows)
             model = yield from fit_null(start, scanned, rows, plain=fit.fitted)
         except FitError:  # Too few events for so many baselines.
             by_arm = False
     if (terms or products) and not by_arm:
         model = yield from fit_null(fitted, scanned, rows, plain=fit.fitted)
         slopes = slopes if products else model.fitted.slopes()
+    model.lacks_arms = lacks_arms
     misfits = {name: log_p for name, (_, log_p) in curves.items()}
     return Null(model, misfits, by_arm, slopes if (misfits or family) and not model.dose else {})
 
@@ -147,14 +149,3 @@ def _shapes_differ(fit: Fit, sums: Sums, count: int) -> bool:
     if design.weight:  # Uneven weights make the scores vary more than the Hessian says.
         stat *= sums.observed / sums.squares
     return log_chi_square_tail(stat, len(kept)) < _LOG_SHAPES_DIFFER
-
-
-def _with_baseline_by_arm(fitted: Fitted, treatment: Treatment, rows: Rows) -> Steps[Fitted]:
-    fitted = yield from fitted.by_stratum(treatment.arms, treatment.count, rows)
-    design = fitted.design
-    absorbed = {
-        r.name
-        for r in design.regressors
-        if r.feature == treatment.column and treatment.grid is None and r.reported
-    }
-    return fitted.recoded(replace(design, fixed=design.fixed | absorbed))

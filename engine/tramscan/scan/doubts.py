@@ -15,14 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tramscan.design.design import Fitted
-from tramscan.design.features import Lookup
+from tramscan.design.features import Lookup, Product, totals
 from tramscan.fit.uncertainty import CLUSTER_GROUPS
 from tramscan.kernels import readings as read
-from tramscan.kernels.centering import INFORMATION
+from tramscan.kernels.centering import INFORMATION, ROWS, SCORE
 from tramscan.kernels.tails import normal_deviate
+from tramscan.passes.features import Feature
 from tramscan.passes.rows import Rows
 from tramscan.passes.steps import Steps
-from tramscan.scan.null import NullModel, extended, fit_null
+from tramscan.scan.null import NullModel, extended, fit_null, with_baseline_by_arm
 from tramscan.scan.tables import Read
 
 LOG_FLAG = math.log(0.05)
@@ -31,18 +32,23 @@ CERTAIN, _SAFE = 4.5, 6.0
 # What one unit of another deviate can add to a flag's, with a wide margin: a baseline's, for each
 # standard deviation of the treatment's part in the shift, and that of another arm's modification.
 _SHAPE_LEAK, _ARM_LEAK = 3.0, 0.5
+# Shares of a candidate's variance: the most that may lie between strata for a test within them, and
+# the least, beyond chance, that makes it a property of matched sets.
+_WITHIN_STRATA, _SHARED = 0.1, 0.2
 _STRATUM_INFORMATION, _MOST_RANGES, _MOST_LEVELS, _MOST_CELLS = 150, 32, 128, 1 << 21
 
 
 class Doubt(NamedTuple):
     """Whether the baseline's `shape` changes along the candidate, and which `arms`' effects do.
 
-    If it is `settled`, the first model is wrong and the second has all that it had.
+    If it is `settled`, the first model is wrong and the second has all that it had. A doubt
+    `by_arm` is that the arms need their own baselines within each stratum.
     """
 
     shape: bool
     arms: tuple[int, ...]
-    settled: bool
+    settled: bool = False
+    by_arm: bool = False
 
 
 def doubts(model: NullModel, reads: Sequence[Read], place: int) -> dict[Doubt, list[int]]:
@@ -50,16 +56,20 @@ def doubts(model: NullModel, reads: Sequence[Read], place: int) -> dict[Doubt, l
     rows = {at: one.readings[place] for at, one in enumerate(reads)}
     rows = {at: row for at, row in rows.items() if row[read.STATUS] == read.OK}
     deviates = {at: normal_deviate(row[read.LOG_P]) for at, row in rows.items()}
-    found, size = defaultdict(list), model.plain.design.family.size
+    found, matched = defaultdict(list), model.scanned.matched
+    shared = model.fitted.design.family.size == model.plain.design.family.size
     for own, row in rows.items():
         reach = min(deviates[own] / 2, deviates[own] - _SAFE)  # A leak under this changes little.
         least = max(_SUSPECT, reach / _ARM_LEAK)
         arms = tuple(at for at, deviate in deviates.items() if at != own and deviate > least)
         leak = _SHAPE_LEAK * model.effects[own] * row[read.SHAPE]
         shape = bool(row[read.SHAPE] > _SUSPECT and leak > max(reach, 0.5) and _room(model))
-        settled = shape and row[read.SHAPE] > CERTAIN and model.fitted.design.family.size == size
-        if settled or (row[read.LOG_P] < LOG_FLAG and (shape or arms or model.scanned.matched)):
+        settled = shape and row[read.SHAPE] > CERTAIN and shared and not model.lacks_arms
+        flags = row[read.LOG_P] < LOG_FLAG
+        if settled or (flags and (shape or arms or matched)):
             found[Doubt(shape, arms, bool(settled))].append(own)
+        if flags and model.lacks_arms:
+            found[Doubt(False, arms, by_arm=True)].append(own)
     return found
 
 
@@ -68,6 +78,7 @@ def footprint(doubt: Doubt, model: NullModel, found: Read, place: int) -> int:
     groups, matched = int(found.readings[place, read.GROUPS]), model.scanned.matched
     added = (len(doubt.arms) + 1) * max(groups, 20) if doubt.arms else 0
     strata = min(groups, _room(model)) + 2 if doubt.shape else 1
+    strata = max(strata, model.scanned.treatment.count * doubt.by_arm)
     by_set = (
         32 * min(matched.count, CLUSTER_GROUPS) * groups * len(model.contrasts) if matched else 0
     )
@@ -86,19 +97,44 @@ def allowing_for(
     doubt: Doubt, model: NullModel, found: Read, place: int, rows: Rows
 ) -> Steps[NullModel]:
     """Give the model under which a doubt could not make the candidate flag."""
-    coded, fitted = found.block.coded[place], model.fitted
+    coded, fitted, scanned = found.block.coded[place], model.fitted, model.scanned
     if doubt.shape:
         fitted = yield from _with_baseline_by_stratum(model, found, place, rows)
+    elif doubt.by_arm and scanned.strata:
+        shared = yield from _share_between(
+            scanned.strata, len(scanned.strata.levels or ()), found, place
+        )
+        if shared < _WITHIN_STRATA:
+            fitted = yield from with_baseline_by_arm(fitted, scanned.treatment, rows)
     if doubt.arms:
         basis = model.own_terms(coded, found.code_rows(place))
         terms = model.modification(coded, basis, [model.contrasts[arm] for arm in doubt.arms])
         fitted = extended(fitted, [replace(term, role="curve") for term in terms])
     if fitted is not model.fitted:
         model = yield from fit_null(fitted, model.scanned, rows, plain=model.plain)
-    if model.scanned.matched:  # A set's own parameter shrinks its residuals, but not their sum.
-        model = copy(model)
-        model.clusters = model.scanned.matched
+    if sets := scanned.matched:  # A set's own parameter shrinks its residuals, but not their sum.
+        chance = sets.count / rows.count
+        if (yield from _share_between(sets, sets.count, found, place)) > chance + _SHARED * (
+            1.0 - chance
+        ):
+            model = copy(model)
+            model.clusters = sets
     return model
+
+
+def _share_between(sets: Feature, count: int, found: Read, place: int) -> Steps[float]:
+    """Give the share of a candidate's variance that lies between some sets of rows.
+
+    Its values are its bins' normal scores, or its levels' effects.
+    """
+    groups, group_of = found.groups_of(place), found.codes[found.rows_of(place), read.GROUP]
+    by_group = groups[:, read.TREND_WEIGHT]
+    if found.readings[place, read.FREEDOM] > 0.0:
+        by_group = groups[:, SCORE] / np.maximum(groups[:, INFORMATION], 1e-300)
+    by_group = by_group - np.average(by_group, weights=groups[:, ROWS])
+    values = Lookup(found.block.coded[place], np.append(by_group, 0.0)[group_of.astype(np.intp)])
+    sizes, sums, squares = yield from totals(sets, count, None, values, Product(values, values))
+    return float(sums**2 @ (1.0 / np.maximum(sizes, 1.0)) / max(squares.sum(), 1e-300))
 
 
 def _with_baseline_by_stratum(

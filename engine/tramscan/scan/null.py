@@ -41,12 +41,14 @@ class Scanned:
     """What a scan asks of a model: which contrasts of the treatment, and how rows are clustered.
 
     `matched` are small sets of rows, such as pairs, to each of which the model gives a parameter.
+    The levels of `strata` have their own baselines.
     """
 
     treatment: Treatment
     contrasts: Sequence[Contrast]
     clusters: Grouping | None
     matched: Grouping | None = None
+    strata: Column | None = None
 
 
 class NullModel:
@@ -67,6 +69,7 @@ class NullModel:
             )
         self.fitted, self.scanned, self.plain = fit.fitted, scanned, plain or fit.fitted
         self.contrasts, self.clusters = scanned.contrasts, scanned.clusters
+        self.lacks_arms = False  # The arms' baselines differ in shape, and yet are shared.
         self.inputs, self.constants = design.features, fit.fitted.constants(expected=True)
         self.weighted, self.robust = design.weight is not None, design.family.robust
         self.dose = scanned.treatment.grid is not None
@@ -201,7 +204,20 @@ class NullModel:
         )
         if wider.shift_sd > self.shift_sd + self.fitted.design.family.widest_shift:
             raise FitError("The new terms all but determine the outcome.")
+        wider.lacks_arms = self.lacks_arms
         return wider
+
+
+def with_baseline_by_arm(fitted: Fitted, treatment: Treatment, rows: Rows) -> Steps[Fitted]:
+    """Give each arm its own baseline, which takes the place of its coefficient."""
+    fitted = yield from fitted.by_stratum(treatment.arms, treatment.count, rows)
+    design = fitted.design
+    absorbed = {
+        r.name
+        for r in design.regressors
+        if r.feature == treatment.column and treatment.grid is None and r.reported
+    }
+    return fitted.recoded(replace(design, fixed=design.fixed | absorbed))
 
 
 def extended(fitted: Fitted, terms: Sequence[Regressor]) -> Fitted:

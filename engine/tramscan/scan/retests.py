@@ -127,9 +127,10 @@ def retest(cohort: Cohort, model: NullModel, origins: list[Origin]) -> dict[int,
     work, largest = [], 0
     for one in found.values():
         reads, place = one.origin()
-        for doubt, contrasts in doubts(one.model, reads, place).items():
-            work.append(_settle(cohort, one, doubt, contrasts))
-            largest = max(largest, footprint(doubt, one.model, reads[contrasts[0]], place))
+        raised = doubts(one.model, reads, place)
+        work += [_settle(cohort, one, raised)] if raised else []
+        sizes = (footprint(doubt, one.model, reads[own[0]], place) for doubt, own in raised.items())
+        largest = max(largest, *sizes, 0)
     gather(work, footprint=largest + _TABLE_BYTES)
     return found
 
@@ -168,15 +169,24 @@ def _widen(cohort: Cohort, own: Retested, terms: list[Regressor], *, crossed: bo
             yield from add(own.model.products(*own.tables[0]))
 
 
-def _settle(cohort: Cohort, own: Retested, doubt: Doubt, contrasts: list[int]) -> Steps[None]:
-    """Read some contrasts under the model that allows for a doubt, and keep what counts."""
-    found, place = own.tables[contrasts[0]]
-    try:
-        model = yield from allowing_for(doubt, own.model, found, place, cohort.rows)
-    except FitError:  # Too few rows for so wide a model.
-        return own.fail(contrasts if doubt.settled else ())
-    others = yield from read_block(model, Block([found.block.coded[place]]), cohort.most_bins)
-    for contrast in contrasts:
-        row, first = others[contrast].readings[0], own.tables[contrast][0].readings[place]
-        if doubt.settled or (row[read.STATUS] == read.OK and row[read.LOG_P] > first[read.LOG_P]):
-            own.replace(contrast, others[contrast])
+def _settle(cohort: Cohort, own: Retested, raised: dict[Doubt, list[int]]) -> Steps[None]:
+    """Read some contrasts under each model that allows for a doubt, and keep what counts."""
+    reads, place = own.origin()
+    for doubt, contrasts in raised.items():
+        try:
+            model = yield from allowing_for(
+                doubt, own.model, reads[contrasts[0]], place, cohort.rows
+            )
+        except FitError:  # Too few rows for so wide a model.
+            own.fail(contrasts if doubt.settled else ())
+            continue
+        if model is own.model:  # The doubt does not concern this candidate after all.
+            continue
+        others = yield from read_block(
+            model, Block([reads[0].block.coded[place]]), cohort.most_bins
+        )
+        for contrast in contrasts:
+            row, (counting, at) = others[contrast].readings[0], own.tables[contrast]
+            weaker = row[read.LOG_P] > counting.readings[at, read.LOG_P]
+            if doubt.settled or (weaker and row[read.STATUS] == read.OK):
+                own.replace(contrast, others[contrast])
