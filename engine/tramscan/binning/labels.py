@@ -104,7 +104,9 @@ def _number_between(low: float, high: float, *, narrow: bool) -> str:
         reach = 2.0 * min(abs(low), abs(high), 1e300) + 2.0
         low, high = max(low, -reach), min(high, reach)
     if narrow:  # Neither may read as the cut, as 0.1 would for the float32 nearest to it.
-        low, high = max(low, float(str(np.float32(low)))), min(high, float(str(np.float32(high))))
+        with np.errstate(over="ignore"):
+            nearest = [float(str(np.float32(end))) for end in (low, high)]
+        low, high = max(low, nearest[0]), min(high, nearest[1])
     if isinstance(low, int) and high - low == 1:  # Past 2**52, no float is halfway.
         return f"{low}.5" if low >= 0 else f"-{-high}.5"
     middle = (low + high) // 2 if isinstance(low, int) else low / 2 + high / 2

@@ -21,7 +21,7 @@ from tramscan.passes.steps import Steps, locally
 from tramscan.storage.chunks import Chunk
 
 TOLERANCE, REFIT_TOLERANCE = 1e-9, 3e-4
-_LEFT_FOR_LAST = 1e-5  # A last pass with the exact Hessian squares that.
+_LEFT_FOR_LAST, _LEFT_BY_SAMPLE = 1e-5, 1e-6  # A last pass with the exact Hessian squares these.
 _ERRORS_LEFT = 0.25  # In standard errors of all parameters together; a test feels a part of it.
 MOST_PASSES = 150
 NO_SHARE = 1e-12  # Of the information, up to rounding.
@@ -264,9 +264,10 @@ def maximise(start: Fitted, rows: Rows, kinds: Sequence[int], *, far: bool = Tru
     """Find the optimum. One more pass there sums these `kinds` of matrix, and gives a last step."""
     yield from rows.hold(start.design.features)
     guide = (yield from _guide(start, rows)) if far else None
-    # The errors feel what is left for the last step. A group's own are not shown, and the ends of
-    # its interval, which narrows with its rows, stay right to five digits.
-    left = _LEFT_FOR_LAST / _care(start) * (1.0 if far else 0.1 * math.sqrt(rows.count))
+    # The errors feel what is left for the last step. They must not show which rows a sample had,
+    # and the ends of a group's interval, which narrows with its rows, stay right to five digits.
+    left = _LEFT_FOR_LAST / _care(start)
+    left = 0.1 * math.sqrt(rows.count) * left if not far else min(left, _LEFT_BY_SAMPLE)
     fit = yield from _optimum(start, rows, left if guide or not far else TOLERANCE, guide)
     if not fit.converged:
         return fit
