@@ -101,6 +101,15 @@ def test_chunks_agree_with_memory(study, tmp_path, monkeypatch, name, layout, ba
     assert_same_results(tmp_path, study / name)
 
 
+def test_outcomes_that_are_followed_up_side_by_side(study, tmp_path):
+    keys = {"outcome": ["y", "event", "count"], "subgroups": True, "tree": {"max_depth": 1}}
+    keys |= {"prespecified": ["lab", "site"]}
+    run(study / "whole.parquet", tmp_path / "one", **keys)
+    both = run(study / "whole.parquet", tmp_path / "two", resources={"threads": 2}, **keys)
+    assert "follow-ups" in both.run["timings"]
+    assert_same_results(tmp_path / "two", tmp_path / "one")
+
+
 def test_one_worker_agrees_with_memory(study, cluster, tmp_path):
     run(study / "whole.parquet", tmp_path, resources=on(cluster), **JOBS["repeats"])
     assert_same_results(tmp_path, study / "repeats")

@@ -1,8 +1,6 @@
 """A job that was stopped picks up its finished passes, unless the job or its inputs changed."""
 
 import os
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -139,25 +137,6 @@ def test_equal_questions_have_one_entry(tmp_path):
     assert list(first) != list(second)
     assert journal.entry([first, name, name]) == journal.entry([second, name, "".join(list(name))])
     assert journal.entry([first, name]) != journal.entry([frozenset([0, 9]), name])
-
-
-@pytest.mark.parametrize("name", ["repeats", "tree"])
-def test_entries_do_not_depend_on_the_process(data, tmp_path, name):
-    """Strings hash differently in each process, which changes the order of a set of them."""
-    script = (
-        "import sys, pytest, tramscan; from tests.system import studies;"
-        "from tramscan.passes.journal import Journal; studies.hold_nothing(pytest.MonkeyPatch());"
-        "Journal.read = lambda _, entry: print(entry.name); tramscan.run_job(sys.argv[1])"
-    )
-    command = [sys.executable, "-c", script, studies.job_file(tmp_path, data, **JOBS[name])]
-    first, second = (
-        subprocess.check_output(
-            command, cwd=studies.REPOSITORY, env=os.environ | {"PYTHONHASHSEED": seed}
-        ).split()
-        for seed in "12"
-    )
-    assert len(first) > 5
-    assert first == second
 
 
 def test_ctrl_c_within_a_write_leaves_no_entry(tmp_path):

@@ -6,6 +6,7 @@ only spare refits whose outcome is beyond doubt, so each has a margin.
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -63,9 +64,15 @@ def beyond_explaining(
     """
     assert analysis.null is not None
     cohort, found = analysis.setting.cohort, set()
-    spreads = (
-        2.0 * np.sqrt(analysis.null.model.spreads) / analysis.family.unit
-    )  # One for two equal arms.
+    # One for two equal arms.
+    spreads = 2.0 * np.sqrt(analysis.null.model.spreads) / analysis.family.unit
+
+    @cache
+    def association(*places: int) -> float:
+        pair = cohort.encode([ranking.candidates[place] for place in places])
+        sample = cohort.passes.run(cohort.rows.sample(pair, _SAMPLE_ROWS))
+        return _association(pair[0], pair[1], sample)
+
     for row in rows:
         others = [
             one
@@ -89,8 +96,7 @@ def beyond_explaining(
         for other in others:
             if not spare > 0.0:
                 break
-            pair = cohort.encode([ranking.candidate(row), ranking.candidate(other)])
-            sample = cohort.passes.run(cohort.rows.sample(pair, _SAMPLE_ROWS))
-            spare -= _association(pair[0], pair[1], sample) * _strength(ranking, other)
+            pair = sorted(ranking.candidate_at[[row, other]].tolist())
+            spare -= association(*pair) * _strength(ranking, other)
         found |= {row} if spare > 0.0 else set()
     return found

@@ -33,9 +33,8 @@ def _inverse_columns(fit: Fit, places: Sequence[int]) -> Floats:
 
 def variances_of(fit: Fit, places: Sequence[int]) -> Floats:
     """Give the inverse information's diagonal at some coefficients' places."""
-    return _inverse_columns(fit, places)[fit.fitted.design.family.size :][
-        places, np.arange(len(places))
-    ]
+    columns = _inverse_columns(fit, places)[fit.fitted.design.family.size :]
+    return columns[places, np.arange(len(places))]
 
 
 def unbounded(fit: Fit) -> list[int]:

@@ -52,10 +52,8 @@ def _fit_curve(keys: Integers, floating: bool, bins: int) -> tuple[Floats, int]:
         bits = bits_of(keys[i], floating)
         values[i] = np.int64(bits).view(np.float64) if floating else np.float64(bits)
     low, high = values[trim], values[size - 1 - trim]
-    curve, best = (
-        np.zeros(CURVE),
-        min(max(_SPARE_BINS / bins, 2.5), 6.0),
-    )  # The most crowding allowed.
+    best = min(max(_SPARE_BINS / bins, 2.5), 6.0)  # The most crowding allowed.
+    curve = np.zeros(CURVE)
     for shape in range(4):
         center = values[size // 2] if shape < 2 else low if shape == 2 else high
         knee = (high - low) * (2.0 if shape == 1 else 0.1)

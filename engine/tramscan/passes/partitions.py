@@ -42,12 +42,8 @@ class _InGroup(Reduction):
     ) -> None:
         assert not inner.columns
         assert not inner.sample_rows
-        self.inner, self.durable, self.partition, self.group = (
-            inner,
-            inner.durable,
-            partition,
-            group,
-        )
+        self.inner, self.durable = inner, inner.durable
+        self.partition, self.group = partition, group
         self.taken = list(dict.fromkeys(_origins(inner.inputs, common)))
         self.inputs = [partition.codes, *self.taken]
 

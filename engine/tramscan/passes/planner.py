@@ -13,9 +13,7 @@ _SMALL_PIECE_ROWS = 16_384
 _PAGE_BYTES = 2_500_000  # What a Parquet reader holds for each column.
 _READER_BYTES = 128 << 20
 _DECODED_ROW_BYTES = 12  # A candidate's value, its fine bin and its code.
-_BLOCK_BYTES = (
-    16 << 20
-)  # Decoded at once, so that they are still in the cache when they are binned.
+_BLOCK_BYTES = 16 << 20  # Decoded at once, so that they are still in the cache when binned.
 _GRID_BYTES = 8192
 _SHORT_ROWS = 4 * BATCH_ROWS
 
