@@ -55,10 +55,8 @@ class Design:
 
     def footprint(self, added: int = 0, strata: int = 1) -> int:
         """Give the bytes of a fit's matrices, with regressors `added` and `strata` baselines."""
-        width, size = (
-            self.layout.width + 2 * added + 8,
-            self.family.size * strata,
-        )  # Two for each segment.
+        width = self.layout.width + 2 * added + 8  # A kernel has two for each segment.
+        size = self.family.size * strata
         return 64 * width * (width + size) + 16 * size * self.family.diagonals
 
     @cached_property

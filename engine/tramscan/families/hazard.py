@@ -27,9 +27,8 @@ _LEAST_SHARE = 1e-7  # Of its interval that an event has been at risk in, so tha
 _INTERVALS = (
     127  # The most whose codes fit a byte. With 64, estimates stray from Cox's twice as far.
 )
-_MOST_PAIRS = (
-    1 << 21
-)  # Delayed entry gives the sandwich a sum for each pair of a stratum's intervals.
+# Delayed entry gives the sandwich a sum for each pair of a stratum's intervals.
+_MOST_PAIRS = 1 << 21
 _EFRON_POINTS = (np.arange(32) + 0.5) / 32
 
 

@@ -143,9 +143,8 @@ class Ranking:
         readings = np.where((self.log_p <= 0.0)[:, None], self.readings, np.nan)
         by_level = readings[:, read.FREEDOM] > 0.0
         parts = np.where(by_level[:, None], np.nan, readings[:, read.LOG_TREND : read.LOG_BEND + 1])
-        parts[:, 1] = np.where(
-            np.isnan(parts[:, 2]), parts[:, 0], parts[:, 1]
-        )  # Two bins have one reading.
+        # Two bins have one reading.
+        parts[:, 1] = np.where(np.isnan(parts[:, 2]), parts[:, 0], parts[:, 1])
         best = np.nan_to_num(parts - np.log(SHARES), nan=np.inf).argmin(axis=1)
         shapes = np.where(
             by_level, 5, np.where(best, 2 + best, 1 + (sign * readings[:, read.TREND] < 0))

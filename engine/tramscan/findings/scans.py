@@ -34,10 +34,8 @@ class Scan:
 
     def repeat(self, repeats: int, seed: int, record: Recorder | None, *, permute: bool) -> None:
         """Add the resampled p-values to the ranking."""
-        from tramscan.scan.repeats import (
-            Scheme,
-            resample,
-        )  # Its kernels load only for jobs that repeat.
+        # Its kernels load only for jobs that repeat.
+        from tramscan.scan.repeats import Scheme, resample
 
         setting, ranking = self.analysis.setting, self.ranking
         scheme = Scheme(repeats, seed, permute, setting.strata, setting.clusters)

@@ -136,9 +136,8 @@ class Classic:
             peaks = [
                 np.abs(profile.path()[2]).max() for profile in self.profiles(cohort, column, coded)
             ]
-            found[tested[first : first + len(coded)]] = 1e-3 - np.array(
-                peaks
-            )  # An equal one must count.
+            # An equal one must count.
+            found[tested[first : first + len(coded)]] = 1e-3 - np.array(peaks)
         return found
 
     def pool(self, column: int) -> tuple[Feature, int]:

@@ -129,9 +129,8 @@ def _is_coded(column: Column) -> bool:
     named = names.CODED(column.name) or names.IDENTIFIER(column.name) or names.GROUP(column.name)
     if not (named and column.is_whole and column.distinct.size > 2 and is_site(column)):
         return False
-    return bool(
-        np.mean(column.values == 0) < 0.5
-    )  # Mostly zeros are a count, as of hospital stays.
+    # Mostly zeros are a count, as of hospital stays.
+    return bool(np.mean(column.values == 0) < 0.5)
 
 
 def _can_adjust(column: Column) -> bool:
