@@ -102,7 +102,7 @@ def test_chunks_agree_with_memory(study, tmp_path, monkeypatch, name, layout, ba
 
 
 def test_outcomes_that_are_followed_up_side_by_side(study, tmp_path):
-    keys = {"outcome": ["y", "event", "count"], "subgroups": True, "tree": {"max_depth": 1}}
+    keys = {"outcome": ["y", "event", "spread"], "subgroups": True, "tree": {"max_depth": 1}}
     keys |= {"prespecified": ["lab", "site"]}
     run(study / "whole.parquet", tmp_path / "one", **keys)
     both = run(study / "whole.parquet", tmp_path / "two", resources={"threads": 2}, **keys)
